@@ -1,0 +1,1 @@
+"""The problem as an estimator may see it: a log, candidate policies and a discount."""

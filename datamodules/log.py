@@ -1,0 +1,157 @@
+"""The episode store. It needs NumPy alone, so that a log can be inspected without importing torch."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from datamodules.spaces import ActionSpace, Discrete, guess_action_space
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Log:
+    """Episodes of any length, back to back, with each observation stored once.
+
+    Step i goes from `observations[rows[i]]` to `observations[rows[i] + 1]`.
+    An episode that did not terminate was truncated: its value continues past its last step.
+    """
+
+    observations: np.ndarray  # float32; integers stay integers, and images uint8
+    rows: np.ndarray  # (steps,)
+    actions: np.ndarray  # (steps,) int64, or (steps, size) float32
+    rewards: np.ndarray  # (steps,) float32
+    lengths: np.ndarray  # (episodes,)
+    terminated: np.ndarray  # (episodes,) bool
+    complete: np.ndarray  # (episodes,) bool: the final observation is known, and no mere filler
+    action_space: ActionSpace
+    log_probs: np.ndarray | None = None  # (steps,) of the logged action, under the logging policy
+    format: str = "arrays"
+    warnings: tuple[str, ...] = ()  # what its reader noticed
+
+    @classmethod
+    def from_steps(
+        cls,
+        observations: np.ndarray,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        lengths: np.ndarray,
+        terminated: np.ndarray,
+        *,
+        next_observations: np.ndarray | None = None,
+        final_observations: np.ndarray | None = None,
+        complete: np.ndarray | None = None,
+        action_space: ActionSpace | None = None,
+        log_probs: np.ndarray | None = None,
+        format: str = "arrays",
+        warnings: tuple[str, ...] = (),
+    ) -> "Log":
+        """Build a log from arrays that a reader has checked, with a row for each step.
+
+        Successors come from `next_observations` (one a step), or else from the following row and
+        `final_observations` (one an episode). `complete` defaults to whether either was given.
+        """
+        observations = _stored(observations)
+        lengths = np.asarray(lengths, np.int64)
+        last = np.cumsum(lengths) - 1
+        if complete is None:
+            complete = np.full(len(lengths), next_observations is not None or final_observations is not None)
+
+        # A successor needs a row of its own unless it is the following step's observation.
+        own_row = np.zeros(len(observations), bool)
+        own_row[last] = True
+        if next_observations is not None:
+            next_observations = _stored(next_observations)
+            differs = next_observations[:-1] != observations[1:]
+            own_row[:-1] |= differs.any(axis=tuple(range(1, differs.ndim)))
+            successors = next_observations[own_row]
+        else:
+            successors = observations[last] if final_observations is None else _stored(final_observations)
+        rows = np.arange(len(observations)) + np.cumsum(own_row) - own_row
+        pool = np.empty((len(rows) + len(successors), *observations.shape[1:]), observations.dtype)
+        pool[rows] = observations
+        pool[rows[own_row] + 1] = successors
+        complete = np.asarray(complete, bool)
+        pool[rows[last[~complete]] + 1] = observations[last[~complete]]
+
+        space = action_space or guess_action_space(actions)
+        discrete = isinstance(space, Discrete)
+        return cls(
+            observations=pool,
+            rows=rows,
+            actions=actions.reshape(-1).astype(np.int64)
+            if discrete
+            else actions.reshape(len(actions), -1).astype(np.float32),
+            rewards=rewards.reshape(-1).astype(np.float32),
+            lengths=lengths,
+            terminated=np.asarray(terminated, bool),
+            complete=complete,
+            action_space=space,
+            log_probs=None if log_probs is None else log_probs.reshape(-1).astype(np.float32),
+            format=format,
+            warnings=warnings,
+        )
+
+    @property
+    def steps(self) -> int:
+        return len(self.rewards)
+
+    @property
+    def episodes(self) -> int:
+        return len(self.lengths)
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return self.observations.shape[1:]
+
+    @property
+    def has_images(self) -> bool:
+        return self.observations.dtype == np.uint8 and len(self.observation_shape) >= 2
+
+    @cached_property
+    def first_steps(self) -> np.ndarray:
+        return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def last_steps(self) -> np.ndarray:
+        return np.cumsum(self.lengths) - 1
+
+    @cached_property
+    def times(self) -> np.ndarray:
+        """Each step's place in its episode, from 0."""
+        return np.arange(self.steps) - np.repeat(self.first_steps, self.lengths)
+
+    @cached_property
+    def step_terminated(self) -> np.ndarray:
+        flags = np.zeros(self.steps, bool)
+        flags[self.last_steps] = self.terminated
+        return flags
+
+    @cached_property
+    def step_has_next(self) -> np.ndarray:
+        flags = np.ones(self.steps, bool)
+        flags[self.last_steps] = self.complete
+        return flags
+
+    def returns(self, gamma: float) -> np.ndarray:
+        """Each episode's discounted return, as far as it was logged."""
+        return np.add.reduceat(gamma**self.times * self.rewards.astype(np.float64), self.first_steps)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the steps' observations, actions and rewards that does not depend on the file format."""
+        hasher = hashlib.sha256(self.lengths.astype("<i8").tobytes())
+        for first, length in zip(self.first_steps, self.lengths, strict=True):
+            steps = slice(first, first + length)
+            for array in (self.observations[self.rows[steps]], self.actions[steps], self.rewards[steps]):
+                hasher.update((array.astype("<f4") + np.float32(0)).tobytes())  # adding 0 turns −0 into 0
+        return hasher.hexdigest()
+
+    def __repr__(self) -> str:
+        return f"Log({self.episodes} episodes, {self.steps} steps, {self.action_space})"
+
+
+def _stored(observations: np.ndarray) -> np.ndarray:
+    if observations.dtype == np.uint8 and observations.ndim > 2:
+        return observations
+    return observations.astype(np.int64 if observations.dtype.kind in "iu" else np.float32, copy=False)

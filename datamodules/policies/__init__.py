@@ -1,0 +1,1 @@
+"""Policies: what they must return, and the files that they come in."""

@@ -1,0 +1,166 @@
+"""One view of any policy: it samples, scores actions, and explains itself when it does not fit the log."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+from torch.nn.functional import one_hot
+
+from datamodules.errors import InputError
+from datamodules.spaces import ActionSpace, Box, Discrete
+
+Policy = Callable[[Tensor], Distribution | Tensor]
+"""From a batch of observations to a distribution over actions, or to the actions if it is deterministic."""
+
+EndingRule = Callable[[Tensor], Tensor]
+"""From a batch of next observations to whether each one ends its episode."""
+
+EDGE = 1e-6  # of the half-range: how far `move_inside` moves an action
+
+
+def move_inside(actions: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """Move actions off the bounds, where a squashed policy has no density."""
+    margin = (EDGE * (high - low) / 2).nan_to_num(posinf=0.0)
+    return actions.clamp(torch.nextafter(low + margin, high), torch.nextafter(high - margin, low))
+
+
+class Candidate:
+    """A named policy, held to an action space. Results come back on the observations' device.
+
+    The policy itself is called on the device of its weights, or on the CPU if it is a plain function.
+    """
+
+    def __init__(self, name: str, policy: Policy, space: ActionSpace) -> None:
+        if not callable(policy):
+            raise InputError(
+                f"Policy '{name}' is a {type(policy).__name__}, which cannot be called. "
+                "Give a function from a batch of observations to a distribution or to actions."
+            )
+        self.name, self.policy, self.space = name, policy, space
+
+    def is_deterministic(self, observations: Tensor) -> bool:
+        return isinstance(self._call(observations), Tensor)
+
+    def sample(self, observations: Tensor) -> Tensor:
+        """One action for each observation: (batch,) integers, or (batch, size) floats."""
+        return self.samples(observations, 1)[0]
+
+    def samples(self, observations: Tensor, count: int) -> Tensor:
+        """`count` actions for each observation, stacked in front."""
+        if isinstance(self.space, Discrete):
+            return torch.multinomial(self.probabilities(observations), count, replacement=True).T
+        output = self._call(observations)
+        drawn = output.expand(count, *output.shape) if isinstance(output, Tensor) else output.sample((count,))
+        return self._as_vectors(drawn, len(observations)).to(observations.device)
+
+    def probabilities(self, observations: Tensor) -> Tensor:
+        """(batch, count), for discrete actions."""
+        assert isinstance(self.space, Discrete)
+        output, batch, count = self._call(observations), len(observations), self.space.count
+        if isinstance(output, Tensor):
+            return one_hot(self._as_choices(output, batch, count), count).float().to(observations.device)
+        if not output.has_enumerate_support or not hasattr(output, "probs"):
+            raise self._misfit(f"returns a {type(output).__name__}", "Return a Categorical.")
+        probs = output.probs.float()
+        if isinstance(output, torch.distributions.Bernoulli):
+            probs = torch.stack([1 - probs, probs], dim=-1)
+        if tuple(probs.shape) not in ((batch, count), (batch, 1, count)):
+            raise self._misfit(
+                f"gives probabilities of shape {tuple(probs.shape)} for {batch} observations",
+                f"Return shape ({batch}, {count}), or declare the log's number of actions with action_count.",
+            )
+        return self._finite(probs).reshape(batch, count).to(observations.device)
+
+    def log_prob(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """(batch,) log-probabilities or log-densities; −∞ for an action that the policy never takes."""
+        if isinstance(self.space, Discrete):
+            return self.probabilities(observations).gather(1, actions[:, None])[:, 0].log()
+        output, batch = self._call(observations), len(observations)
+        if isinstance(output, Tensor):
+            raise self._misfit("is deterministic and has no density", "Return a distribution.")
+        possible = output.sample()
+        given = actions.to(possible).reshape(possible.shape)
+        inside = _in_support(output, given).reshape(batch, -1).all(dim=1)
+        given = torch.where(inside.reshape(batch, *[1] * (given.ndim - 1)), given, possible)
+        log_prob = output.log_prob(given).reshape(batch, -1).sum(dim=1).float()
+        return log_prob.masked_fill(~inside | log_prob.isnan(), -math.inf).to(observations.device)
+
+    @torch.no_grad()
+    def _call(self, observations: Tensor) -> Distribution | Tensor:
+        weights = self.policy.state_dict().values() if isinstance(self.policy, torch.nn.Module) else ()
+        device = next((weight.device for weight in weights), torch.device("cpu"))
+        try:
+            output: Any = self.policy(observations.to(device, copy=True))  # the policy may write into it
+        except Exception as error:
+            raise InputError(
+                f"Policy '{self.name}' failed on {observations.dtype} observations of shape "
+                f"{tuple(observations.shape)}: {type(error).__name__}: {_first_line(error)}. "
+                "Check that it was made for this log's observations, and that it takes a batch."
+            ) from error
+        if isinstance(output, np.ndarray):
+            output = torch.tensor(output)
+        if not isinstance(output, Distribution | Tensor):
+            raise self._misfit(
+                f"returns a {type(output).__name__}", "Return a torch distribution or a tensor of actions."
+            )
+        return output
+
+    def _as_vectors(self, drawn: Tensor, batch: int) -> Tensor:
+        assert isinstance(self.space, Box)
+        size, shape = self.space.size, tuple(drawn.shape[1:])
+        if shape != (batch, size) and not (size == 1 and shape == (batch,)):
+            raise self._misfit(
+                f"gives actions of shape {shape} for {batch} observations", f"Return shape ({batch}, {size})."
+            )
+        if not drawn.is_floating_point():
+            raise self._misfit("gives whole-number actions", "Return floats, or a distribution over them.")
+        return self._finite(drawn).reshape(-1, batch, size).float()
+
+    def _as_choices(self, actions: Tensor, batch: int, count: int) -> Tensor:
+        if tuple(actions.shape) not in ((batch,), (batch, 1)):
+            raise self._misfit(
+                f"gives a tensor of shape {tuple(actions.shape)} for {batch} observations",
+                f"Return {batch} action numbers, or wrap probabilities or logits in a Categorical.",
+            )
+        choices = self._finite(actions).reshape(batch).long()
+        wrong = (choices != actions.reshape(batch)) | (choices < 0) | (choices >= count)
+        if wrong.any():
+            raise self._misfit(
+                f"picks the action {actions.reshape(batch)[wrong][0].item():g}",
+                f"Pick from 0 to {count - 1}, or declare the log's number of actions with action_count.",
+            )
+        return choices
+
+    def _finite(self, values: Tensor) -> Tensor:
+        if not values.isfinite().all():
+            raise InputError(
+                f"Policy '{self.name}' gives NaN or infinity. Check its weights and its inputs' units."
+            )
+        return values
+
+    def _misfit(self, fault: str, mend: str) -> InputError:
+        return InputError(f"Policy '{self.name}' {fault}, but the log has {self.space}. {mend}")
+
+
+def _in_support(distribution: Distribution, actions: Tensor) -> Tensor:
+    """Whether each action can occur. A transformed distribution's own `support` misses inner squashing."""
+    if isinstance(distribution, torch.distributions.Independent):
+        return _in_support(distribution.base_dist, actions)
+    if isinstance(distribution, torch.distributions.TransformedDistribution):
+        for transform in reversed(distribution.transforms):
+            actions = transform.inv(actions)
+        finite = actions.isfinite().reshape(len(actions), -1).all(dim=1)
+        return finite & _in_support(distribution.base_dist, actions).reshape(len(actions), -1).all(dim=1)
+    try:
+        support = distribution.support
+    except NotImplementedError:
+        support = None
+    return actions.isfinite() if support is None else support.check(actions)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0].rstrip(".:")
