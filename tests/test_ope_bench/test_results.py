@@ -1,0 +1,140 @@
+import csv
+import io
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from datamodules.errors import InputError
+from ope_bench.results import Result, merge_results, read_results, write_results
+
+SAMPLE = Path(__file__).parent / "samples" / "results_v1.csv"
+ROW = Result(
+    *("lqg", "noisy", "fqe", "slow", 0, -1234.5, -1200.25, 0.0, "ok", 4.5),
+    logger_value=-1300.0,
+    gamma=0.98,
+    suite="quick",
+    profile="cpu",
+    data_hash="d1",
+    recipe="r1",
+    settings="s1",
+    version="0.1.0",
+    hardware="x86_64, 2 cores",
+    command="ope-bench run quick 'tasks=[lqg]'",
+)
+FAILED = replace(ROW, estimate=None, status="failed", warnings="Out of memory")
+
+
+def test_the_first_format_still_opens():
+    rows = read_results(SAMPLE)
+    assert rows[0] == ROW
+    assert [(row.policy, row.status, row.ending_rule) for row in rows[1:]] == [
+        ("007", "ok", False),
+        ("slow", "ok", True),
+        ("007", "diverged", True),
+        ("", "failed", False),
+    ]
+
+
+def test_floats_and_names_come_back_exactly(tmp_path):
+    names = ["NA", "007", "7", "1e5", "=1+1", "-x", "@x", "'a", " a", "a ", "", 'a,"b";\r\nc', "é\rγ"]
+    rows = [replace(ROW, policy=name, estimate=np.float64(0.1) + 0.2, truth=5e-324) for name in names]
+    write_results(rows, tmp_path / "results.csv")
+    assert read_results(tmp_path / "results.csv") == rows
+    with (tmp_path / "results.csv").open(encoding="utf-8", newline="") as file:
+        header, *cells = csv.reader(file)
+    assert (
+        ",".join(header[:10]) == "task,dataset,estimator,policy,seed,estimate,truth,truth_se,status,seconds"
+    )
+    assert [row[3] for row in cells[:7]] == ["NA", "'007", "7", "'1e5", "'=1+1", "'-x", "'@x"]
+
+
+@pytest.mark.parametrize(("delimiter", "encoding"), [(";", "utf-8-sig"), ("\t", "utf-16"), (",", "utf-8")])
+def test_a_spreadsheet_may_save_it_again(tmp_path, delimiter, encoding):
+    def respell(cell):
+        cell = cell.upper() if cell in ("true", "false") else cell
+        return cell.removesuffix(".0").replace(".", ",") if re.fullmatch(r"-?\d+\.\d+", cell) else cell
+
+    with (tmp_path / "results.csv").open("w", encoding=encoding, newline="") as file:
+        writer = csv.writer(file, delimiter=delimiter)
+        for cells in csv.reader(io.StringIO(SAMPLE.read_text(encoding="utf-8"))):
+            writer.writerows([["my notes", *map(respell, cells), ""], [""] * 25, []])
+    assert read_results(tmp_path / "results.csv") == read_results(SAMPLE)
+
+
+def test_the_first_ten_columns_are_enough(tmp_path):
+    (tmp_path / "results.csv").write_text(
+        "task,dataset,estimator,policy,seed,estimate,truth,truth_se,status,seconds\nt,d,e,p,0,1,2,,ok,3\n"
+    )
+    assert merge_results([tmp_path, tmp_path]) == ([Result("t", "d", "e", "p", 0, 1, 2, None, "ok", 3)], [])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b",1\n", b",2\n", "line 2: this is format 2.*Upgrade"),
+        (b"-1234.5", b'"-1,234"', "line 2: the column 'estimate' holds '-1,234'"),
+        (b"-1234.5", b"", "line 2: the status is ok"),
+        (b"diverged", b"divergd", "line 5: .*Did you mean 'diverged'"),
+        (b",true,", b",maybe,", "line 4: the column 'ending_rule'"),
+        (b"truth_se", b"se", "lacks truth_se"),
+        (b"truth_se", b"truth", "line 1: the column 'truth' appears twice"),
+        (b"diverged", b"div\xe9rged", "line 5: this is not UTF-8"),
+        (b",1\n", b"\n", "line 2: 22 cells under 23 columns"),
+        (b'cores"', b"cores", "line 2: broken CSV"),
+    ],
+)
+def test_damage_is_refused_with_its_line(tmp_path, old, new, message):
+    (tmp_path / "results.csv").write_bytes(SAMPLE.read_bytes().replace(b"\r", b"").replace(old, new, 1))
+    with pytest.raises(InputError, match=message):
+        read_results(tmp_path / "results.csv")
+
+
+def test_a_folder_without_results_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"absent.results\.csv"):
+        merge_results([tmp_path / "absent"])
+
+
+@pytest.fixture
+def merge(tmp_path):
+    def merge(*rows):
+        for index, row in enumerate(rows):
+            write_results([row], tmp_path / str(index) / "results.csv")
+        return merge_results([tmp_path / str(index) for index in range(len(rows))])
+
+    return merge
+
+
+def test_a_row_is_kept_once_and_ok_beats_failed(merge):
+    assert merge(FAILED, ROW, replace(ROW, estimate=1.0), FAILED) == ([ROW], [])
+
+
+def test_a_rerun_replaces_a_cell_that_never_started(merge):
+    never_started = replace(FAILED, policy="", truth=None, recipe="", data_hash="")
+    assert merge(never_started, ROW) == ([ROW], [])
+    assert merge(never_started, never_started) == ([never_started], [])
+
+
+@pytest.mark.parametrize(
+    ("changes", "column"),
+    [
+        ({"estimator": "dr", "recipe": "r2"}, "recipe"),
+        ({"estimator": "dr", "gamma": 0.9}, "gamma"),
+        ({"seed": 1, "settings": "s2"}, "settings"),
+        ({"seed": 1, "ending_rule": True}, "ending_rule"),
+    ],
+)
+def test_rows_that_cannot_be_compared_are_refused(merge, changes, column):
+    with pytest.raises(InputError, match=rf"task lqg.*'{column}'.*0.results\.csv but .*1.results\.csv"):
+        merge(ROW, replace(ROW, **changes))
+
+
+def test_another_hash_of_one_recipe_is_a_warning(merge):
+    rows, warnings = merge(
+        ROW, replace(ROW, estimator="dr", data_hash="d2"), replace(ROW, seed=1, recipe="r2")
+    )
+    assert len(rows) == 3
+    assert len(warnings) == 1
+    assert "data_hash" in warnings[0]
