@@ -1,0 +1,52 @@
+"""Figures for TensorBoard. They bypass pyplot, so they need no display and leave no global state."""
+
+import math
+from collections.abc import Sequence
+
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+_MOST_LABELS = 15
+
+
+def _value_range(estimates: Sequence[float | None], truths: Sequence[float]) -> tuple[float, float]:
+    """Limits that hold the true values and the estimates near them, so that a blow-up hides nothing."""
+    low, high = min(truths), max(truths)
+    spread = high - low or abs(high) or 1.0
+    near = [value for value in estimates if value is not None and low - spread <= value <= high + spread]
+    return min([low, *near]) - 0.08 * spread, max([high, *near]) + 0.08 * spread
+
+
+def estimate_against_truth(
+    names: Sequence[str], estimates: Sequence[float | None], truths: Sequence[float], title: str
+) -> Figure:
+    """A point per policy. Far estimates are triangles on the edge, and missing ones crosses at the foot."""
+    low, high = _value_range(estimates, truths)
+    figure = Figure(figsize=(5, 5), dpi=100, layout="constrained")
+    FigureCanvasAgg(figure)
+    axes = figure.add_subplot(xlabel="True value", ylabel="Estimate", xlim=(low, high), ylim=(low, high))
+    axes.set_title(title, parse_math=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.plot([low, high], [low, high], color="0.7", linestyle="--", linewidth=1)
+
+    for name, estimate, truth in zip(names, estimates, truths, strict=True):
+        if estimate is None or not math.isfinite(estimate):
+            height, marker, colour, label = low, "x", "tab:red", f"{name} (none)"
+        elif low <= estimate <= high:
+            height, marker, colour, label = estimate, "o", "tab:blue", name
+        else:
+            height, marker = (high, "^") if estimate > high else (low, "v")
+            colour, label = "tab:orange", f"{name} ({estimate:.2g})"
+        axes.plot(truth, height, marker, color=colour, clip_on=False)
+        if len(names) <= _MOST_LABELS:
+            side = -1 if truth > (low + high) / 2 else 1  # labels point inwards
+            axes.annotate(
+                label,
+                (truth, height),
+                xytext=(6 * side, -10 if height == high else 4),
+                textcoords="offset points",
+                ha="left" if side > 0 else "right",
+                fontsize=8,
+                parse_math=False,
+            )
+    return figure
