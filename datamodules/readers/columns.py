@@ -1,0 +1,141 @@
+"""Checks on a log's columns. Each fault names the array, the row and the mend; `load_log` adds the file."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from datamodules.errors import InputError
+from datamodules.readers.limits import MAX_ACTION_COUNT
+from datamodules.spaces import ActionSpace, Box, Discrete, guess_action_space
+
+ROUNDING = 1e-5  # a certain action's log-probability may come out this far above 0
+
+
+def require(arrays: Mapping[str, Any], key: str, prefix: str = "") -> Any:
+    if key in arrays:
+        return arrays[key]
+    names = [str(name) for name in arrays]
+    nearest = difflib.get_close_matches(key, [name for name in names if name != f"next_{key}"], 1, 0.75)
+    mend = f"Add it, or rename '{nearest[0]}' if that is it." if nearest else "Add it."
+    found = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+    raise InputError(f"The array '{prefix}{key}' is missing (found: {found or 'nothing'}). {mend}")
+
+
+def refuse_rows(name: str, values: np.ndarray, wrong: np.ndarray, mend: str) -> None:
+    """Name the first of the `values` that is `wrong`, if any is."""
+    if wrong.any():
+        place = np.unravel_index(wrong.argmax(), wrong.shape)
+        column = f", column {place[1]}" if wrong.ndim == 2 and wrong.shape[1] > 1 else ""
+        value = "NaN" if np.isnan(values[place]) else f"{values[place]:g}"
+        raise InputError(f"'{name}' has {value} at row {place[0]}{column}. {mend}")
+
+
+def numbers(name: str, values: Any, *, mend: str = "Mend the value, or remove its episode.") -> np.ndarray:
+    """A finite array with at least one row. Floats become float32."""
+    array = _as_array(name, values)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"'{name}' holds values of type {array.dtype}. Store real numbers.")
+    if array.ndim == 0:
+        raise InputError(f"'{name}' is a single number. Give one row for each step.")
+    if array.size == 0:
+        raise InputError(f"'{name}' is empty: its shape is {array.shape}. Give at least one step.")
+    if array.dtype.kind != "f":
+        return array
+    with np.errstate(over="ignore", invalid="ignore"):
+        single = array.astype(np.float32, copy=False)
+    refuse_rows(name, array, ~np.isfinite(single), f"Values must be finite in float32. {mend}")
+    return single
+
+
+def scalars(name: str, values: Any, **wording: str) -> np.ndarray:
+    """One number a row, from the shape (rows,) or (rows, 1)."""
+    array = numbers(name, values, **wording)
+    if array.shape[1:] not in ((), (1,)):
+        raise InputError(f"'{name}' has the shape {array.shape}. Give one number a row: ({len(array)},).")
+    return array.reshape(-1)
+
+
+def flags(name: str, values: Any) -> np.ndarray:
+    array = scalars(name, values)
+    refuse_rows(name, array, (array != 0) & (array != 1), "A flag must be 0 or 1.")
+    return array.astype(bool)
+
+
+def action_rows(name: str, values: Any) -> np.ndarray:
+    """(rows, size)"""
+    array = numbers(name, values)
+    if array.ndim > 2:
+        raise InputError(f"'{name}' has the shape {array.shape}. Give one number or one vector a row.")
+    return array.reshape(len(array), -1)
+
+
+def log_probabilities(name: str, values: Any, space: ActionSpace) -> np.ndarray:
+    array = scalars(
+        name, values, mend="A logged action had a probability above 0: mend it, or drop the array."
+    )
+    if isinstance(space, Box):
+        return array
+    mend = "A discrete action's log-probability is at most 0. Store logarithms, not probabilities."
+    refuse_rows(name, array, array > ROUNDING, mend)
+    return np.minimum(array, 0)
+
+
+def same_length(columns: Mapping[str, np.ndarray | None]) -> None:
+    lengths = {name: len(column) for name, column in columns.items() if column is not None}
+    usual = max(lengths.values(), key=list(lengths.values()).count)
+    witness = next(name for name, length in lengths.items() if length == usual)
+    for name, length in lengths.items():
+        if length != usual:
+            raise InputError(
+                f"'{name}' has {length} rows, but '{witness}' has {usual}. Give both one row a step."
+            )
+
+
+def action_space(
+    name: str, actions: np.ndarray, declared: ActionSpace | None, action_count: int | None
+) -> ActionSpace:
+    """The user's count, else the file's own space, else a guess; checked against the (rows, size) actions."""
+    if action_count is not None and isinstance(declared, Box):
+        raise InputError(f"The log declares {declared}. Leave out --action-count.")
+    space = Discrete(int(action_count)) if action_count is not None else declared
+    if space is None and actions.shape[1] == 1 and actions.dtype.kind == "i":
+        mend = "Number discrete actions from 0, or store continuous ones as floats."
+        refuse_rows(name, actions, actions < 0, mend)
+    space = space or guess_action_space(actions)
+    if actions.shape[1] != (space.size if isinstance(space, Box) else 1):
+        raise InputError(
+            f"'{name}' has {actions.shape[1]} columns, which does not fit {space}. "
+            "Mend the array or the declared action space."
+        )
+    if isinstance(space, Discrete):
+        count = min(space.count, MAX_ACTION_COUNT)
+        mend = (
+            f"Actions must be whole numbers from 0 to {count - 1}. Renumber them, or mend the action count."
+        )
+        refuse_rows(name, actions, (actions < 0) | (actions >= count) | (actions % 1 != 0), mend)
+        if space.count > count:
+            raise InputError(f"The log declares {space}. The limit is {count:,}: group them.")
+    return space
+
+
+def _as_array(name: str, values: Any) -> np.ndarray:
+    if isinstance(values, Mapping):
+        raise InputError(f"'{name}' is a group of arrays. Store one array, with a row for each step.")
+    if isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
+        values = [_from_tensor(row) for row in values]
+    try:
+        array = np.asarray(_from_tensor(values))
+        return np.array(array.tolist()) if array.dtype == object else array
+    except ValueError as error:
+        shapes = (np.asarray(row, object).shape for row in values)
+        first = next(shapes)
+        row = next((row for row, shape in enumerate(shapes, 1) if shape != first), 0)
+        raise InputError(f"'{name}' changes shape at row {row}. Give all rows the same shape.") from error
+
+
+def _from_tensor(values: Any) -> Any:
+    if not hasattr(values, "detach"):
+        return values
+    return (values.float() if values.is_floating_point() else values).detach().cpu().numpy()

@@ -1,0 +1,90 @@
+"""D4RL's layout: one flat table with the episodes back to back, in a file or a dict."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from datamodules.continuity import rows_differ, stored_resets
+from datamodules.errors import InputError
+from datamodules.log import Log
+from datamodules.readers import columns
+from datamodules.readers.endings import find_episodes
+from datamodules.readers.observations import read_observations
+from datamodules.readers.options import Options
+
+LOG_PROBS = "infos/action_log_probs"
+
+
+def read_d4rl(arrays: Mapping[str, Any], options: Options, format: str) -> Log:
+    key = options.observation_key
+    observations = read_observations("observations", columns.require(arrays, "observations"), key)
+    actions = columns.action_rows("actions", columns.require(arrays, "actions"))
+    rewards = columns.scalars("rewards", columns.require(arrays, "rewards"))
+    space = columns.action_space("actions", actions, None, options.action_count)
+    terminals = timeouts = successors = log_probs = breaks = None
+    if (stored := _optional(arrays, "terminals")) is not None:
+        terminals = columns.flags("terminals", stored)
+    if (stored := _optional(arrays, "timeouts")) is not None:
+        timeouts = columns.flags("timeouts", stored)
+    if (stored := _optional(arrays, "next_observations")) is not None:
+        successors = read_observations("next_observations", stored, key)
+    if (stored := _optional(arrays, LOG_PROBS)) is not None:
+        log_probs = columns.log_probabilities(LOG_PROBS, stored, space)
+    columns.same_length(
+        {
+            "rewards": rewards,
+            "actions": actions,
+            "observations": observations,
+            "terminals": terminals,
+            "timeouts": timeouts,
+            "next_observations": successors,
+            LOG_PROBS: log_probs,
+        }
+    )
+    if successors is not None:
+        observations, successors = _alike(observations, successors)
+        breaks = np.append(rows_differ(successors[:-1], observations[1:]), False)
+
+    episodes = find_episodes(len(rewards), terminals, timeouts, breaks, options)
+    log = Log.from_steps(
+        observations,
+        actions,
+        rewards,
+        episodes.lengths,
+        episodes.terminated,
+        next_observations=successors,
+        action_space=space,
+        log_probs=log_probs,
+        format=format,
+        warnings=tuple(episodes.warnings),
+    )
+    return log if successors is None else _without_resets(log)
+
+
+def _optional(arrays: Mapping[str, Any], path: str) -> Any:
+    """The array at 'a' or 'a/b', be it one key or two nested ones, or None."""
+    if path in arrays:
+        return arrays[path]
+    group, _, name = path.partition("/")
+    inner = arrays[group] if name and group in arrays else None
+    return _optional(inner, name) if isinstance(inner, Mapping) else None
+
+
+def _alike(observations: np.ndarray, successors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if successors.shape != observations.shape:
+        raise InputError(
+            f"'next_observations' has the shape {successors.shape}, but 'observations' has "
+            f"{observations.shape}. Give both the same shape and type."
+        )
+    common = np.result_type(observations, successors)
+    return observations.astype(common, copy=False), successors.astype(common, copy=False)
+
+
+def _without_resets(log: Log) -> Log:
+    """Forget the final observations that are really the following episode's first."""
+    resets = stored_resets(log)
+    last_rows = log.rows[log.last_steps[resets]]
+    log.observations[last_rows + 1] = log.observations[last_rows]
+    return replace(log, complete=~resets)

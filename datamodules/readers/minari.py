@@ -1,0 +1,126 @@
+"""Minari's datasets, read from their files. Their `env_spec` names code, and is never used."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from datamodules.errors import InputError
+from datamodules.log import Log
+from datamodules.readers import columns
+from datamodules.readers.containers import Hdf5Group, open_hdf5
+from datamodules.readers.episodes import Episode, join_episodes
+from datamodules.readers.limits import Allowance
+from datamodules.readers.minari_arrow import read_episode_folder
+from datamodules.readers.minari_spaces import ActionCoding, Space, decode, has_text
+from datamodules.readers.observations import leaves, read_observations
+from datamodules.readers.options import Options
+
+MAIN_FILE = "main_data.hdf5"
+EPISODE_GROUP = re.compile(r"episode_[0-9]+")
+
+
+def data_folder(folder: Path) -> Path | None:
+    """Where the files are, if `folder` is a dataset or its data folder."""
+    holders = (folder / "data", folder)
+    return next((f for f in holders if (f / MAIN_FILE).is_file() or (f / "metadata.json").is_file()), None)
+
+
+def read_folder(data: Path, options: Options) -> Log:
+    allowance = Allowance()
+    if (data / MAIN_FILE).is_file():
+        with open_hdf5(data / MAIN_FILE, allowance) as file:
+            return read_hdf5(file, data, options)
+    folders = _by_number(folder.name for folder in data.iterdir() if folder.name.isdecimal())
+    if not folders:
+        raise InputError(f"The dataset has no {MAIN_FILE} and no episode folders. Download it again.")
+    episodes = ((f"episode_{name}", read_episode_folder(data / name, allowance)) for name in folders)
+    return _read(episodes, _metadata(data), options, allowance)
+
+
+def read_hdf5(file: Hdf5Group, data: Path, options: Options) -> Log:
+    metadata = _metadata(data) | dict(file.group.attrs)  # old versions keep it in the file's attributes
+    names = _by_number(filter(EPISODE_GROUP.fullmatch, file))
+    return _read(((name, file[name]) for name in names), metadata, options, file.allowance)
+
+
+def _read(
+    stored: Iterable[tuple[str, Mapping[str, Any]]],
+    metadata: dict[str, Any],
+    options: Options,
+    allowance: Allowance,
+) -> Log:
+    spaces = {column: _space(metadata, f"{column[:-1]}_space") for column in ("observations", "actions")}
+    coding = ActionCoding(spaces["actions"])
+    episodes, flagged_early = [], []
+    for name, arrays in stored:
+        observations, actions = (
+            decode(f"{name}/{column}", columns.require(arrays, column, f"{name}/"), space, allowance)
+            for column, space in spaces.items()
+        )
+        observations = read_observations(f"{name}/observations", observations, options.observation_key)
+        actions = coding.encode(f"{name}/actions", _side_by_side(f"{name}/actions", actions))
+        rewards = columns.scalars(f"{name}/rewards", columns.require(arrays, "rewards", f"{name}/"))
+        terminations, truncations = (
+            columns.flags(f"{name}/{column}", columns.require(arrays, column, f"{name}/"))
+            for column in ("terminations", "truncations")
+        )
+        steps = {
+            "rewards": rewards,
+            "actions": actions,
+            "terminations": terminations,
+            "truncations": truncations,
+        }
+        columns.same_length({f"{name}/{column}": array for column, array in steps.items()})
+        if len(observations) != len(rewards) + 1:
+            raise InputError(
+                f"'{name}/observations' has {len(observations)} rows, but {len(rewards)} steps need "
+                f"{len(rewards) + 1}, the final observation included. Mend the episode, or remove it."
+            )
+        if (early := (terminations | truncations)[:-1]).any():
+            flagged_early.append(f"row {early.argmax()} of {name}")
+        episodes.append(Episode(name, observations, actions, rewards, bool(terminations[-1])))
+
+    if len(episodes) < int(metadata.get("total_episodes", 0)):
+        raise InputError(
+            f"The dataset declares {metadata['total_episodes']} episodes, but holds {len(episodes)}. "
+            "Download it again, or mend 'total_episodes' in metadata.json."
+        )
+    warnings = []
+    if flagged_early:
+        warnings.append(
+            f"{len(flagged_early)} episodes go on after an end flag, first at {flagged_early[0]}. "
+            "Only the flags of each episode's last step were used."
+        )
+    if has_text(spaces["observations"]) and options.observation_key is None:
+        warnings.append("The text in the observations was left out.")
+    if coding.renumbers:
+        warnings.append(f"The actions were renumbered from 0, in row-major order, as {coding.space}.")
+    return join_episodes(episodes, coding.space, options, format="minari", warnings=warnings)
+
+
+def _side_by_side(name: str, actions: Any) -> np.ndarray:
+    parts = {f"{name}/{path}".rstrip("/"): values for path, values in leaves(actions).items()}
+    arrays = {path: columns.numbers(path, values) for path, values in parts.items()}
+    columns.same_length(arrays)
+    return np.hstack([array.reshape(len(array), -1) for array in arrays.values()])
+
+
+def _metadata(data: Path) -> dict[str, Any]:
+    path = data / "metadata.json"
+    try:
+        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"metadata.json is damaged ({error}). Mend it, or download it again.") from error
+
+
+def _space(metadata: dict[str, Any], key: str) -> Space:
+    space = metadata.get(key) or {}
+    return json.loads(space) if isinstance(space, str | bytes) else space
+
+
+def _by_number(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda name: int(name.removeprefix("episode_")))

@@ -1,0 +1,69 @@
+"""From observations as they are stored, perhaps in parts, to one array."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from datamodules.errors import InputError, unknown
+from datamodules.readers import columns
+
+
+def read_observations(name: str, stored: Any, key: str | None) -> np.ndarray:
+    """Vectors side by side, or one image with its channels first. `key` picks a part, as in 'camera/left'."""
+    parts = leaves(stored)
+    if key is not None:
+        parts = _pick(name, parts, key)
+    arrays = {path: columns.numbers(_join(name, path), values) for path, values in parts.items()}
+    if not arrays:
+        raise InputError(f"'{name}' holds no numbers. Store an array with a row for each step.")
+    if len(arrays) == 1:
+        ((path, array),) = arrays.items()
+        return _standard_shape(_join(name, path), array)
+    if any(_is_image(array) for array in arrays.values()):
+        raise InputError(
+            f"'{name}' has an image and other parts. Pick one with --observation-key: {', '.join(arrays)}."
+        )
+    columns.same_length({_join(name, path): array for path, array in arrays.items()})
+    return np.concatenate([array.reshape(len(array), -1) for array in arrays.values()], axis=1)
+
+
+def leaves(stored: Any, path: str = "") -> dict[str, Any]:
+    """The arrays in nested mappings, by path and in the mappings' order. A bare array has the path ''."""
+    if not isinstance(stored, Mapping):
+        return {path: stored}
+    return {
+        inner: values
+        for key in stored
+        for inner, values in leaves(stored[key], _join(path, str(key))).items()
+    }
+
+
+def _pick(name: str, parts: dict[str, Any], key: str) -> dict[str, Any]:
+    if "" in parts:
+        raise InputError(f"'{name}' is one array, with no part '{key}'. Leave out --observation-key.")
+    picked = {path: values for path, values in parts.items() if f"{path}/".startswith(f"{key}/")}
+    if not picked:
+        raise unknown("observation key", str(key), parts)
+    return picked
+
+
+def _standard_shape(name: str, array: np.ndarray) -> np.ndarray:
+    if array.ndim > (5 if _is_image(array) else 3):
+        raise InputError(
+            f"'{name}' has the shape {array.shape} and the type {array.dtype}. "
+            "Give a vector a row, or an image a row as uint8 from 0 to 255."
+        )
+    if not _is_image(array):
+        return array[:, None] if array.ndim == 1 and array.dtype.kind not in "iu" else array
+    if array.ndim > 3 and array.shape[-1] < min(array.shape[-3:-1]):
+        array = np.moveaxis(array, -1, -3)
+    return array.reshape(len(array), -1, *array.shape[-2:])  # stacked frames become channels
+
+
+def _is_image(array: np.ndarray) -> bool:
+    return array.dtype == np.uint8 and array.ndim > 2
+
+
+def _join(*names: str) -> str:
+    return "/".join(filter(None, names))
