@@ -141,10 +141,12 @@ class Log:
     def fingerprint(self) -> str:
         """A hash of the steps' observations, actions and rewards that does not depend on the file format."""
         hasher = hashlib.sha256(self.lengths.astype("<i8").tobytes())
-        for first, length in zip(self.first_steps, self.lengths, strict=True):
-            steps = slice(first, first + length)
-            for array in (self.observations[self.rows[steps]], self.actions[steps], self.rewards[steps]):
-                hasher.update((array.astype("<f4") + np.float32(0)).tobytes())  # adding 0 turns −0 into 0
+        block = max(1, 2**20 // self.observations[0].size)
+        for first in range(0, self.steps, block):
+            steps = slice(first, first + block)
+            arrays = (self.observations[self.rows[steps]], self.actions[steps], self.rewards[steps])
+            table = np.hstack([array.reshape(len(array), -1) for array in arrays], dtype=np.float32)
+            hasher.update((table + np.float32(0)).astype("<f4").tobytes())  # adding 0 turns −0 into 0
         return hasher.hexdigest()
 
     def __repr__(self) -> str:

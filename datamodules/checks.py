@@ -1,0 +1,139 @@
+"""Faults that leave a log readable, but would make its values wrong."""
+
+import numpy as np
+
+from datamodules import continuity
+from datamodules.log import Log
+from datamodules.spaces import Discrete
+
+BLOCK_STEPS = 20_000  # bounds the temporary arrays
+JUMP_SURPRISE = 10  # in units of the usual error; contacts reach this too, but leave no gap
+JUMP_GAP = 4  # how many times the smallest jump exceeds the largest ordinary step
+
+
+def log_warnings(log: Log) -> list[str]:
+    """What the reader noticed, then what the checks find. Rows, episodes and steps count from 0."""
+    checks = (_jumps, _continued_episodes, _one_step_episodes, _untried_actions)
+    return [*log.warnings, *filter(None, (check(log) for check in checks))]
+
+
+def _jumps(log: Log) -> str | None:
+    inner = continuity.inner_steps(log)
+    apart = inner[log.rows[inner + 1] != log.rows[inner] + 1]
+    successors, following = log.observations[log.rows[apart] + 1], log.observations[log.rows[apart + 1]]
+    jumps = apart[continuity.rows_differ(successors, following)]
+    if len(jumps) == 0 and len(inner) >= 5 and not log.has_images and not continuity.is_tabular(log):
+        jumps = _leaps(log, inner)
+    if len(jumps) == 0:
+        return None
+    row = jumps[0]
+    episode = np.searchsorted(log.last_steps, row)
+    others = f", and at {len(jumps) - 1} later rows" if len(jumps) > 1 else ""
+    return (
+        f"The observation jumps inside an episode, from row {row} to row {row + 1} (episode {episode}, step "
+        f"{log.times[row]}){others}. If the environment was reset there, an end flag is missing or misplaced."
+    )
+
+
+def _leaps(log: Log, inner: np.ndarray) -> np.ndarray:
+    """The steps after which most of the observation moves far more than it does after any other."""
+    motion = continuity.Motion(log)
+    columns = len(motion.scale)
+    if columns == 0:
+        return inner[:0]
+    # One column alone may wrap around or hit a wall, so look at the middle column and the second largest.
+    places = [(columns - 1) // 2, max(columns - 2, 0)]
+    blocks = np.array_split(np.arange(log.steps - 1), log.steps // BLOCK_STEPS + 1)
+    surprises = np.concatenate([np.sort(motion.surprise(block))[:, places] for block in blocks])
+    leaps = [inner[_above_gap(surprise[inner])] for surprise in surprises.T]
+    return np.unique(np.concatenate([*leaps, _beside_flags(log, surprises.sum(axis=1))]))
+
+
+def _above_gap(surprise: np.ndarray) -> np.ndarray:
+    large = surprise > JUMP_SURPRISE
+    ladder = np.append(surprise[~large].max(initial=0), np.sort(surprise[large]))
+    gaps = np.flatnonzero(ladder[1:] > JUMP_GAP * ladder[:-1])
+    return surprise > ladder[gaps[0]] if len(gaps) else np.zeros_like(large)
+
+
+def _beside_flags(log: Log, surprise: np.ndarray) -> np.ndarray:
+    """A flag a row off leaves a smooth move across the ending, and next to it one that no other step equals."""
+    ends = log.last_steps[:-1][(log.lengths[:-1] > 2) & (log.lengths[1:] > 2)]
+    before, after = surprise[ends - 1], surprise[ends + 1]
+    elsewhere = np.delete(surprise, np.concatenate([log.last_steps[:-1], ends - 1, ends + 1]))
+    ordinary = max(elsewhere.max(initial=0), JUMP_SURPRISE / 2)
+    larger, smaller = np.maximum(before, after), np.minimum(before, after)
+    misplaced = (larger > 1.5 * ordinary) & (larger > JUMP_GAP * np.maximum(surprise[ends], smaller))
+    return np.where(before > after, ends - 1, ends + 1)[misplaced]
+
+
+def _continued_episodes(log: Log) -> str | None:
+    if log.episodes < 2 or (log.steps == log.episodes and log.terminated.all()):
+        return None
+    continued = continuity.ends_at_next_start(log)
+    if continuity.is_tabular(log):
+        if not _beats_chance(log, continued):
+            return None
+    elif not log.complete[:-1].any() and _flows_across_endings(log):
+        continued = np.ones_like(continued)
+    if continued.mean() < 0.5:
+        return None
+    episode = continued.argmax() + 1
+    return (
+        f"{continued.sum()} of {log.episodes} episodes continue the one before, first episode {episode} at row "
+        f"{log.first_steps[episode]}. Their first rows are no start states, yet values are averaged over them."
+    )
+
+
+def _beats_chance(log: Log, continued: np.ndarray) -> bool:
+    """Whether final states meet the following start more often than they would meet any start."""
+    rows = np.append(log.rows[log.last_steps[:-1]] + 1, log.rows[log.first_steps[1:]])
+    ids = continuity.state_ids(log, rows)
+    finals, starts = (np.bincount(half, minlength=ids.max() + 1) / len(half) for half in np.split(ids, 2))
+    chance = finals @ starts
+    return continued.mean() > chance + max(0.2, 4 * np.sqrt(chance * (1 - chance) / len(continued)))
+
+
+def _flows_across_endings(log: Log) -> bool:
+    """Without final observations: each episode starts an ordinary step from the last, and far from the rest."""
+    if log.episodes < 4 or log.has_images:
+        return False
+    ends = log.last_steps[:-1][: continuity.SAMPLE_STEPS]
+    lasts, starts = (log.observations[log.rows[steps]].reshape(len(ends), -1) for steps in (ends, ends + 1))
+    own, other = (np.median(np.abs(lasts - s).sum(axis=1)) for s in (starts, np.roll(starts, len(ends) // 2, 0)))
+    return own < other / 3 and not continuity.are_unusual(continuity.surprise_ranks(log, ends))
+
+
+def _one_step_episodes(log: Log) -> str | None:
+    single = log.lengths == 1
+    if single.all():
+        if log.terminated.all() or log.episodes == 1:
+            return None  # a bandit's log
+        return (
+            f"All {log.episodes} episodes are one-step episodes, and not all terminate. If the rows are "
+            "shuffled transitions, restore their order: each row now counts as a start state."
+        )
+    in_runs = single & (np.append(single[1:], False) | np.append(False, single[:-1]))
+    # Where one step is a common length, so are two and three, and runs occur by chance.
+    short = np.isin(log.lengths, (2, 3)).sum()
+    if not in_runs.any() or (short >= 3 and single.sum() <= 20 * short):
+        return None
+    episode = in_runs.argmax()
+    return (
+        f"{in_runs.sum()} one-step episodes come in runs, first episode {episode} at row "
+        f"{log.first_steps[episode]}. If an end flag stayed on after the ending, remove those rows: "
+        "each counts as a start state."
+    )
+
+
+def _untried_actions(log: Log) -> str | None:
+    if not isinstance(log.action_space, Discrete):
+        return None
+    untried = np.flatnonzero(np.bincount(log.actions, minlength=log.action_space.count) == 0)
+    if len(untried) == 0:
+        return None
+    names = ", ".join(map(str, untried[:10])) + (f" and {len(untried) - 10} more" if len(untried) > 10 else "")
+    return (
+        f"The log never tried action{'s' * (len(untried) > 1)} {names}. "
+        "It cannot tell the value of a policy that takes an untried action."
+    )

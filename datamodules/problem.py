@@ -1,0 +1,117 @@
+"""The DataModule that estimators are fitted on."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningDataModule
+from torch import Tensor
+
+from datamodules.choices import affordable_draws, choices_at
+from datamodules.errors import InputError
+from datamodules.log import Log
+from datamodules.policies.candidate import Candidate, EndingRule, Policy
+from datamodules.seeding import seeded
+from datamodules.spec import Spec
+from datamodules.transitions import Batches, Stretch, Transitions
+
+START_DRAWS = 8192  # actions drawn for each policy, over all start states
+
+
+class Problem(LightningDataModule):
+    """A log, the policies to evaluate on it, a discount, and perhaps a known ending rule.
+
+    Args:
+        log: The episodes, from `load_log`.
+        policies: Callables by name, from a batch of observations to a distribution or to actions.
+        gamma: The discount, in [0, 1).
+        termination: From a batch of next observations to whether each ends its episode.
+        seed: Fixes the batches, the policies' draws and the estimators' initial weights.
+    """
+
+    def __init__(
+        self,
+        log: Log,
+        policies: Mapping[str, Policy],
+        gamma: float = 0.99,
+        termination: EndingRule | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        if isinstance(gamma, bool) or not isinstance(gamma, Real) or not 0 <= float(gamma) < 1:
+            raise InputError(f"gamma is {gamma!r}. Give a discount in [0, 1), such as 0.99.")
+        if not isinstance(seed, Integral) or seed < 0:
+            raise InputError(f"seed is {seed!r}. Give a whole number, 0 or more.")
+        if not isinstance(policies, Mapping) or not policies:
+            raise InputError("There is no policy to evaluate. Give a dict from names to policies.")
+        self.log, self.gamma, self.termination, self.seed = log, float(gamma), termination, int(seed)
+        self.candidates = [Candidate(str(name), each, log.action_space) for name, each in policies.items()]
+        self.data = Transitions(log, torch.device("cpu"))
+        self.plan: Sequence[Stretch] = ()  # the estimator sets it, as batch sizes are its own settings
+        self._try_callables()
+
+    @cached_property
+    def spec(self) -> Spec:
+        names = tuple(candidate.name for candidate in self.candidates)
+        return Spec.of(self.log, names, self.gamma, has_ending_rule=self.termination is not None)
+
+    @cached_property
+    def choices(self) -> Tensor:
+        """The policies at each row of `data.observations`: (draws, policies, rows, width)."""
+        draws = affordable_draws(self.candidates, self.data.observations)
+        return choices_at(self.candidates, self.data.observations, draws, self.seed)
+
+    @cached_property
+    def start_choices(self) -> Tensor:
+        """The policies at each episode's start, with more draws: (draws, policies, episodes, width)."""
+        draws = math.ceil(START_DRAWS / self.log.episodes)
+        return choices_at(self.candidates, self.data.starts, draws, self.seed)
+
+    def next_choices(self, steps: Tensor, draw: int) -> Tensor:
+        """(policies, batch, width) at the observations that follow `steps`."""
+        return self.choices[draw % len(self.choices)].index_select(1, self.data.rows[steps] + 1)
+
+    def ends(self, next_observations: Tensor) -> Tensor:
+        """The ending rule's word on each observation."""
+        assert self.termination is not None
+        mend = f"It must map {len(next_observations)} next observations to as many booleans."
+        try:
+            flags = torch.as_tensor(self.termination(next_observations.to("cpu", copy=True)))
+        except Exception as error:
+            raise InputError(f"The ending rule failed: {type(error).__name__}: {error}. {mend}") from error
+        if flags.numel() != len(next_observations) or (flags != flags.bool()).any():
+            raise InputError(f"The ending rule gave {flags.dtype} of shape {tuple(flags.shape)}. {mend}")
+        return flags.reshape(-1).bool().to(next_observations.device)
+
+    def place(self, device: torch.device) -> None:
+        """Keep the data on the device that trains, so that no step waits for a copy."""
+        if self.data.rows.device != device:
+            self.data = Transitions(self.log, device)
+            for name in {"choices", "start_choices"} & vars(self).keys():
+                setattr(self, name, getattr(self, name).to(device))
+
+    def train_dataloader(self) -> Batches:
+        rank, done = (self.trainer.global_rank, self.trainer.global_step) if self.trainer else (0, 0)
+        return Batches(self.data, self.plan, self.seed, rank, done)
+
+    def predict_dataloader(self) -> Any:
+        """One batch, which holds every start state."""
+        return torch.utils.data.DataLoader([self.data.starts], batch_size=None)  # type: ignore[arg-type]
+
+    val_dataloader = test_dataloader = predict_dataloader
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        return batch
+
+    def _try_callables(self) -> None:
+        """Refuse, before any training, a policy or a rule that does not fit the log."""
+        # 37 rows, since a batch as long as it is wide would hide a transposed output.
+        rows = torch.linspace(0, len(self.data.observations) - 1, 37, dtype=torch.float64).long()
+        with seeded(self.seed):
+            for candidate in self.candidates:
+                candidate.sample(self.data.observations[rows])
+        if self.termination is not None:
+            self.ends(self.data.observations[rows])

@@ -1,0 +1,19 @@
+"""Randomness as a function of a seed and a purpose, so that no result depends on what ran before it."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+def mix(*parts: int | str) -> int:
+    return zlib.crc32(repr(parts).encode())  # torch's CPU generator reads 32 bits of a seed
+
+
+@contextmanager
+def seeded(*parts: int | str) -> Iterator[None]:
+    """Seed torch's global generators, which policies sample from, and put them back afterwards."""
+    with torch.random.fork_rng(range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()):
+        torch.manual_seed(mix(*parts))
+        yield

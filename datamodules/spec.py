@@ -1,0 +1,144 @@
+"""The shapes and scales of a problem: all that is needed to build networks for it."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.signal import lfilter
+from torch import Tensor
+
+from datamodules.log import Log
+from datamodules.spaces import Discrete
+
+MOST_CATEGORIES = 2048
+MOST_LEVELS = 32  # of one whole-number column beside continuous ones
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Statistics of each column of a matrix."""
+
+    mean: Tensor
+    std: Tensor  # 1 for a constant column
+    low: Tensor
+    high: Tensor
+
+    @classmethod
+    def of(cls, matrix: np.ndarray) -> "Columns":
+        if len(matrix) == 0:
+            matrix = np.zeros((1, matrix.shape[1]))
+        low, high = matrix.min(axis=0), matrix.max(axis=0)
+        std = np.where(high > low, matrix.std(axis=0, dtype=np.float64), 1.0)
+        mean = matrix.mean(axis=0, dtype=np.float64)
+        return cls(*(torch.tensor(values, dtype=torch.float32) for values in (mean, std, low, high)))
+
+
+@dataclass(frozen=True)
+class Spec:
+    """Observations count as flat vectors. Their categorical columns, together, take one of a few values."""
+
+    policies: tuple[str, ...]
+    gamma: float
+    transitions: int
+    observation_shape: tuple[int, ...]
+    categorical: Tensor  # (columns,) bool
+    categories: Tensor  # (values, categorical columns)
+    action_count: int  # 0 if actions are continuous
+    observations: Columns
+    changes: Columns  # from one observation to the next
+    actions: Columns
+    rewards: Columns
+    returns_to_go: Columns  # of the logging policy: a scale for value functions
+    ending_share: float  # of the transitions
+    knows_endings_observations: bool  # every terminated episode has its final observation
+    has_ending_rule: bool
+    has_probabilities: bool
+
+    @classmethod
+    def of(cls, log: Log, policies: tuple[str, ...], gamma: float, has_ending_rule: bool) -> "Spec":
+        flat = log.observations.reshape(len(log.observations), -1)
+        flat = flat[:, :0] if log.has_images else flat
+        categorical, categories = _find_categories(flat)
+        rows = log.rows[log.step_has_next]
+        transitions = int((log.step_has_next | log.step_terminated).sum())
+        return cls(
+            policies=policies,
+            gamma=gamma,
+            transitions=transitions,
+            observation_shape=log.observation_shape,
+            categorical=torch.tensor(categorical),
+            categories=torch.tensor(categories, dtype=torch.float32),
+            action_count=log.action_space.count if isinstance(log.action_space, Discrete) else 0,
+            observations=Columns.of(flat),
+            changes=Columns.of(flat[rows + 1] - flat[rows]),
+            actions=Columns.of(log.actions.reshape(log.steps, -1)),
+            rewards=Columns.of(log.rewards[:, None]),
+            returns_to_go=Columns.of(_returns_to_go(log, gamma)[:, None]),
+            ending_share=float(log.terminated.sum() / max(transitions, 1)),
+            knows_endings_observations=bool(log.complete[log.terminated].all()),
+            has_ending_rule=has_ending_rule,
+            has_probabilities=log.log_probs is not None,
+        )
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether the whole observation is one of a few values."""
+        return len(self.categories) > 0 and bool(self.categorical.all())
+
+    @property
+    def is_tabular(self) -> bool:
+        return self.is_finite and self.action_count > 0
+
+    @property
+    def return_range(self) -> tuple[float, float]:
+        """The returns that the log's rewards allow. An episode that can end may stop after one step."""
+        low, high = self.rewards.low.item(), self.rewards.high.item()
+        lowest, highest = low / (1 - self.gamma), high / (1 - self.gamma)
+        if self.ending_share > 0 or self.has_ending_rule:
+            return min(low, lowest), max(high, highest)
+        return lowest, highest
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Spec":
+        parts = {name: Columns(**value) for name, value in fields.items() if isinstance(value, dict)}
+        return cls(**(fields | parts))
+
+
+def _returns_to_go(log: Log, gamma: float) -> np.ndarray:
+    """From each step on. A truncated episode goes on at the log's average reward and rate of endings."""
+    rewards = log.rewards.astype(np.float64)
+    average = rewards.mean() / (1 - gamma * (1 - log.step_terminated.mean()))
+    through_the_log = lfilter([1], [1, -gamma], rewards[::-1])[::-1]
+    mend = np.where(log.terminated, 0, average) - np.append(through_the_log, 0)[log.last_steps + 1]
+    steps_left = np.repeat(log.lengths, log.lengths) - log.times
+    return through_the_log + gamma**steps_left * np.repeat(mend, log.lengths)
+
+
+def _find_categories(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which columns are categorical, and their distinct rows.
+
+    All are, if they are a state's number, a one-hot vector, or few distinct rows that each recur often.
+    Otherwise only the columns of few whole numbers are, such as flags or a one-hot block.
+    """
+    whole = (flat % 1 == 0).all(axis=0)
+    is_code = whole.all() and (flat.shape[1] == 1 or bool((np.abs(flat).sum(axis=1) == 1).all()))
+    rows = _distinct_rows(flat, MOST_CATEGORIES if is_code else min(MOST_CATEGORIES, len(flat) // 10))
+    if rows is not None:
+        return np.ones_like(whole), rows
+    few = whole & (np.ptp(flat, axis=0) < MOST_LEVELS)
+    rows = None if few.all() else _distinct_rows(flat[:, few], MOST_CATEGORIES)
+    return (np.zeros_like(whole), flat[:0, :0]) if rows is None else (few, rows)
+
+
+def _distinct_rows(matrix: np.ndarray, most: int) -> np.ndarray | None:
+    if matrix.shape[1] == 0:
+        return None
+    as_bytes = np.ascontiguousarray(matrix + 0).view(f"V{matrix.shape[1] * matrix.itemsize}")[:, 0]
+    if len(np.unique(as_bytes[: 4 * MOST_CATEGORIES])) > most:  # spares a sort of most logs
+        return None
+    first = np.unique(as_bytes, return_index=True)[1]
+    return np.unique(matrix[first], axis=0) if len(first) <= most else None

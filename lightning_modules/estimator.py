@@ -1,0 +1,98 @@
+"""The base of every estimator, and what it gives back."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from datamodules.coverage import coverage_warnings
+from datamodules.policies.candidate import Candidate
+from datamodules.problem import Problem
+from datamodules.seeding import seeded
+from lightning_modules.stage import Stage
+
+Status = Literal["ok", "diverged", "not_applicable", "failed"]
+
+DIVERGED_BEYOND = 10  # times the largest return that the log's rewards allow
+
+
+@dataclass
+class Estimate:
+    """One policy's value. Unless `status` is "ok", there is none, and `warnings` says why."""
+
+    policy: str
+    value: float | None
+    status: Status = "ok"
+    warnings: tuple[str, ...] = ()
+
+
+class Estimator(Stage):
+    """A stage that gives every policy a value. A subclass writes `values`, and perhaps `refusal`.
+
+    `Trainer.predict` returns one batch: a list with an `Estimate` for each policy.
+    """
+
+    uses_ending_rule = False
+
+    def values(self) -> tuple[Tensor, list[list[str]]]:
+        """Each policy's value, in the log's reward units, and each policy's warnings."""
+        raise NotImplementedError
+
+    def refusal(self, problem: Problem, candidate: Candidate) -> str | None:
+        """Why the method does not apply to this policy on this log, if it does not."""
+        if problem.log.has_images:
+            return "It does not take image observations."
+        if problem.spec.transitions == 0:
+            return "No step of the log has a known outcome: add next observations or endings."
+        return None
+
+    def refusals(self, problem: Problem) -> list[str | None]:
+        with seeded(problem.seed):
+            return [self.refusal(problem, candidate) for candidate in problem.candidates]
+
+    @torch.no_grad()
+    def estimate(self) -> list[Estimate]:
+        """The estimates on the problem that it was last given."""
+        names, refusals = self.spec.policies, self.refusals(self.problem)
+        if all(refusals):
+            return [Estimate(n, None, "not_applicable", (str(r),)) for n, r in zip(names, refusals, strict=True)]
+        with seeded(self.problem.seed, "estimate"):
+            values, warnings = self.values()
+        shared = self._training_warnings()
+        coverage = coverage_warnings(self.problem)
+        return [
+            Estimate(name, None, "not_applicable", (refusal,))
+            if refusal
+            else self._judged(name, value, [*shared, *own, *covered])
+            for name, refusal, value, own, covered in zip(
+                names, refusals, values.tolist(), warnings, coverage, strict=True
+            )
+        ]
+
+    def predict_step(self, starts: Tensor) -> list[Estimate]:
+        return [] if self.trainer.sanity_checking else self.estimate()
+
+    validation_step = test_step = predict_step  # type: ignore[assignment]
+
+    def _training_warnings(self) -> list[str]:
+        return [
+            f"It may not have converged: {type(stage).__name__} trained for {stage.steps_done:,} steps, "
+            f"where its default for this problem is {stage.default_steps():,}."
+            for stage in self.all_stages()
+            if stage.steps_done < stage.default_steps()
+        ]
+
+    def _judged(self, name: str, value: float, warnings: list[str]) -> Estimate:
+        low, high = self.spec.return_range
+        scale = max(abs(low), abs(high))
+        excess = max(low - value, value - high)
+        beyond = f"outside the returns that the log's rewards allow, {low:.4g} to {high:.4g}."
+        if not math.isfinite(value):
+            return Estimate(name, None, "diverged", (f"It diverged to {value}.", *warnings))
+        if excess > DIVERGED_BEYOND * scale > 0:
+            return Estimate(name, None, "diverged", (f"It diverged to {value:.4g}, far {beyond}", *warnings))
+        if excess > 0.01 * scale:
+            warnings = [f"The value lies {beyond}", *warnings]
+        return Estimate(name, value, "ok", tuple(warnings))

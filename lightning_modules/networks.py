@@ -1,0 +1,58 @@
+"""Networks that run many members at once, as batched matrix products."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+Activation = Callable[[Tensor], Tensor]
+
+
+def tanh(x: Tensor) -> Tensor:
+    return torch.sigmoid(2 * x) * 2 - 1  # several times faster than torch.tanh on some CPUs
+
+
+def normalised_silu(x: Tensor) -> Tensor:
+    return functional.silu(functional.layer_norm(x, x.shape[-1:]))
+
+
+def normalised_relu(x: Tensor) -> Tensor:
+    return functional.relu(functional.layer_norm(x, x.shape[-1:]))
+
+
+class StackedLinear(nn.Module):
+    """(members, batch, inputs) or (batch, inputs) to (members, batch, outputs).
+
+    Members start alike, so that a policy's estimate does not depend on its place in the stack.
+    """
+
+    def __init__(self, members: int, inputs: int, outputs: int, gain: float = 1.0) -> None:
+        super().__init__()
+        bound = gain / math.sqrt(max(inputs, 1))
+        self.weight = nn.Parameter(torch.empty(inputs, outputs).uniform_(-bound, bound).repeat(members, 1, 1))
+        self.bias = nn.Parameter(torch.empty(1, outputs).uniform_(-bound, bound).repeat(members, 1, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, x.expand(len(self.weight), -1, -1), self.weight)
+
+
+class StackedMlp(nn.Module):
+    def __init__(self, members: int, sizes: Sequence[int], activation: Activation, last_gain: float = 1.0):
+        super().__init__()
+        self.hidden = nn.ModuleList(StackedLinear(members, *pair) for pair in pairwise(sizes[:-1]))
+        self.last = StackedLinear(members, sizes[-2], sizes[-1], last_gain)
+        self.activation = activation
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.hidden:
+            x = self.activation(layer(x))
+        return self.last(x)
+
+
+@torch.no_grad()
+def move_towards(target: nn.Module, source: nn.Module, rate: float) -> None:
+    """Polyak averaging."""
+    torch._foreach_lerp_(list(target.parameters()), list(source.parameters()), rate)

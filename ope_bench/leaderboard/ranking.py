@@ -1,0 +1,154 @@
+"""The rules of the ranking: which cells count, who is ranked, in what order, and who ties."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ope_bench.leaderboard import bootstrap
+from ope_bench.leaderboard.cells import Cell, cells_of, group, name_seeds, truths_of
+from ope_bench.results import Result
+
+_Log = tuple[str, str, int]  # task, dataset, seed
+_SCALE_BOUND = ("mse", "sharpe_ratio_at_3")  # no mean of these across tasks is worth reading
+
+
+@dataclass(frozen=True)
+class Entry:
+    estimator: str
+    scores: dict[str, float]
+    interval: tuple[float, float] | None  # of the normalised error
+    ending_rule: bool
+    rank: int | None = None
+    tied: bool = False
+
+    @property
+    def error(self) -> float:
+        return self.scores["normalised_error"]
+
+
+@dataclass(frozen=True)
+class Table:
+    task: str | None  # None in the overall table, as is the dataset
+    dataset: str | None
+    cells: list[Cell]  # also those that do not count
+    entries: list[Entry]
+    unranked: dict[str, str]  # each estimator's reason
+    notes: list[str]
+
+    def distinct(self, column: str) -> list[str]:
+        """The values that the rows state in a column of results.csv."""
+        return sorted({str(getattr(row, column)) for cell in self.cells for row in cell.rows} - {"", "nan"})
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    overall: Table
+    tables: list[Table]  # one for each task and dataset
+
+
+def rank(results: Sequence[Result]) -> Leaderboard:
+    cells = cells_of(results)
+    datasets = group(cells, lambda cell: (cell.task, cell.dataset))
+    with np.errstate(over="ignore"):
+        return Leaderboard(_table(cells), [_table(own, *name) for name, own in datasets.items()])
+
+
+def _table(cells: list[Cell], task: str | None = None, dataset: str | None = None) -> Table:
+    overall = task is None
+    logs = dict(sorted(group(cells, lambda cell: cell.log).items()))
+    void = [log for log, own in logs.items() if _is_void(own)]
+    flat = [log for log, own in logs.items() if log not in void and len(set(truths_of(own))) < 2]
+    left_out = void + flat if overall else void
+    counted = {log: _policies(own) for log, own in logs.items() if log not in left_out}
+
+    entries, unranked = [], {}
+    for estimator, own in sorted(group(cells, lambda cell: cell.estimator).items()):
+        own = [cell for cell in own if cell.log in counted]
+        if reason := _why_unranked(own, counted):
+            unranked[estimator] = reason
+        elif own:
+            entries.append(_entry(own, overall))
+
+    notes = []
+    if void:
+        notes.append(f"Left out, as no estimator gave an estimate: {_name(void)}.")
+    if flat:
+        notes.append(f"Not ranked, as the true values have no spread: {_name(flat)}.")
+    single = [own[0] for own in group(counted, lambda log: log[:2]).values() if len(own) == 1]
+    if entries and len(single) == len(counted):
+        notes.append("One seed gives no interval: the order may change with another.")
+    elif entries and single:
+        notes.append(f"The intervals lack the noise of tasks that have one seed: {_name(single)}.")
+    return Table(task, dataset, cells, _ranked(entries) if overall or not flat else entries, unranked, notes)
+
+
+def _is_void(cells: list[Cell]) -> bool:
+    """Whether a log's cells say nothing about the estimators, as when its file is missing."""
+    if any(row.status in ("ok", "diverged") for cell in cells for row in cell.rows):
+        return False
+    # An estimator that alone tried a log, and failed though the log was read, has itself to blame.
+    tried = [cell for cell in cells if cell.applies]
+    return not (len(tried) == 1 and tried[0].rows[0].data_hash and truths_of(tried))
+
+
+def _policies(cells: list[Cell]) -> set[str]:
+    return {row.policy for cell in cells for row in cell.rows if row.status != "failed"}
+
+
+def _why_unranked(cells: list[Cell], policies: dict[_Log, set[str]]) -> str:
+    whole = {cell.log for cell in cells if cell.failures or _policies([cell]) == policies[cell.log]}
+    reasons = []
+    if inapplicable := [cell.log for cell in cells if not cell.applies]:
+        reasons.append(f"does not apply to {_name(inapplicable)}")
+    if lacking := [log for log in policies if log not in whole and log not in inapplicable]:
+        reasons.append(f"lacks results for {_name(lacking)}")
+    return "; ".join(reasons)
+
+
+def _name(logs: Sequence[_Log]) -> str:
+    datasets = group(logs, lambda log: f"{log[0]}/{log[1]}")
+    return ", ".join(f"{name} ({name_seeds(log[2] for log in own)})" for name, own in datasets.items())
+
+
+def _entry(cells: list[Cell], overall: bool) -> Entry:
+    datasets = group(cells, lambda cell: (cell.task, cell.dataset)).values()
+    strata = {
+        name: [np.array([cell.scores[name] for cell in own]) for own in datasets]
+        for name in cells[0].scores
+        if not (overall and name in _SCALE_BOUND)
+    }
+    statistic = bootstrap.interquartile_mean if overall else bootstrap.mean
+    scores = {
+        name: float(statistic(values) if name.startswith("normalised") else bootstrap.mean(values))
+        for name, values in strata.items()
+    }
+    return Entry(
+        cells[0].estimator,
+        scores,
+        bootstrap.interval(statistic, strata["normalised_error"]),
+        ending_rule=any(row.ending_rule for cell in cells for row in cell.rows),
+    )
+
+
+def _ranked(entries: list[Entry]) -> list[Entry]:
+    """Best first. Each entry either ties with the leader of the group above it, or leads a new group."""
+    groups: list[list[Entry]] = []
+    for entry in sorted(entries, key=lambda entry: (entry.error, entry.scores["failures"])):
+        if groups and _ties(groups[-1][0], entry):
+            groups[-1].append(entry)
+        else:
+            groups.append([entry])
+    ranked: list[Entry] = []
+    for equals in groups:
+        ranked += [replace(entry, rank=len(ranked) + 1, tied=len(equals) > 1) for entry in equals]
+    return ranked
+
+
+def _ties(leader: Entry, entry: Entry) -> bool:
+    if math.isinf(entry.error):
+        return math.isinf(leader.error) and math.isclose(leader.scores["failures"], entry.scores["failures"])
+    if leader.interval and entry.interval and entry.interval[0] <= leader.interval[1] < math.inf:
+        return True
+    return round(leader.error, 3) == round(entry.error, 3)

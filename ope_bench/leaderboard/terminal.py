@@ -1,0 +1,63 @@
+"""The leaderboard in a terminal, from 80 columns up."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as Grid
+from rich.text import Text
+
+from ope_bench.leaderboard import wording
+from ope_bench.leaderboard.ranking import Leaderboard, Table
+
+_MOST_FAILURES = 5
+_ROOMY = 100  # columns that a task's table needs to show its intervals too
+_ASCII = str.maketrans({"∞": "inf", "–": "-", "·": "|", "γ": "gamma", wording.RULE_MARK: "*"})
+
+
+def show(board: Leaderboard) -> None:
+    """Print the overall table last, where it stays on the screen."""
+    console = Console()
+    for table in (*board.tables, board.overall):
+        console.print()
+        console.print(_text(console, wording.title(table), "bold"))
+        console.print(_text(console, wording.caption(table), "dim"))
+        if table.entries:
+            console.print(_grid(console, table))
+        for note in wording.footnotes(table):
+            console.print(_text(console, note))
+        failures = [remark for remark in wording.remarks(table) if remark.is_failure] if table.task else []
+        for remark in failures[:_MOST_FAILURES]:
+            console.print(_text(console, f"{remark.kind.capitalize()}: {remark.where}: {remark.text}", "red"))
+        if len(failures) > _MOST_FAILURES:
+            console.print(_text(console, f"leaderboard.md has {len(failures) - _MOST_FAILURES} more.", "red"))
+    console.print()
+    for line in wording.legend(board):
+        console.print(_text(console, line, "dim"))
+
+
+def _grid(console: Console, table: Table) -> Grid:
+    roomy = table.task is None or console.width >= _ROOMY
+    columns = {
+        "#": [wording.place(entry) for entry in table.entries],
+        "Estimator": [entry.estimator + wording.RULE_MARK * entry.ending_rule for entry in table.entries],
+        wording.ERROR.short_title: [wording.ERROR.spell(entry.error) for entry in table.entries],
+    }
+    if roomy and wording.has_intervals(table):
+        columns["95%\ninterval"] = [wording.interval(entry) for entry in table.entries]
+    for column in wording.other_columns(table):
+        columns[column.short_title] = [column.spell(entry.scores[column.key]) for entry in table.entries]
+
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+    for header in columns:
+        is_name = header == "Estimator"
+        grid.add_column(header, justify="left" if is_name else "right", no_wrap=not is_name, overflow="fold")
+    for row in zip(*columns.values(), strict=True):
+        grid.add_row(*(_text(console, cell) for cell in row))
+    return grid
+
+
+def _text(console: Console, text: str, style: str = "") -> Text:
+    """Text that is never read as markup, and that the terminal's encoding can hold."""
+    text = wording.one_line(text)
+    if not console.encoding.startswith("utf"):
+        text = text.translate(_ASCII).encode(console.encoding, "replace").decode(console.encoding)
+    return Text(text, style)

@@ -1,0 +1,1 @@
+"""Benchmark tasks: simulators, target policies, logs and true values."""

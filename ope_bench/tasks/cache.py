@@ -1,0 +1,36 @@
+"""Files that are costly to make: each is made once, by one process, and again if it is damaged."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+
+from datamodules.errors import InputError
+from datamodules.storage import cache_folder, file_sha256, write_text
+
+
+def cached_file(name: str, write: Callable[[Path], None]) -> Path:
+    """The cache's file of this name. Unless it is there and whole, `write` makes it first."""
+    path = cache_folder() / name
+    checksum = path.with_name(f"{path.name}.sha256")
+
+    def is_whole() -> bool:
+        return path.is_file() and checksum.is_file() and checksum.read_bytes() == file_sha256(path).encode()
+
+    if is_whole():  # no lock yet, so that a full cache may be read-only
+        return path
+    lock = FileLock(path.with_name(f"{path.name}.lock"))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except OSError as error:
+        raise InputError(
+            f"{path.parent}: cannot be written ({error.strerror}). Set OPE_BENCH_CACHE to another folder."
+        ) from error
+    try:
+        if not is_whole():
+            write(path)
+            write_text(checksum, file_sha256(path))
+    finally:
+        lock.release()
+    return path

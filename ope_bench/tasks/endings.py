@@ -1,0 +1,64 @@
+"""Known ending rules: from raw next observations, on any device, to whether each ends its episode."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from datamodules.errors import InputError, unknown
+from datamodules.policies.candidate import EndingRule
+from datamodules.policies.sources import load_callable
+from ope_bench.tasks.simulators.choice import make_simulator
+from ope_bench.tasks.simulators.tabular import Tabular
+from ope_bench.tasks.task import Task
+
+
+def ending_rule(task: Task) -> EndingRule | None:
+    """The task's rule, or None if estimators must learn when episodes end."""
+    name = task.ending_rule
+    if name == "unknown":
+        return None
+    if name == "tabular":
+        simulator = make_simulator(task)
+        if not isinstance(simulator, Tabular):
+            raise InputError(f"Task '{task.name}': the rule 'tabular' needs that simulator. Choose another.")
+        return simulator.ends
+    if name in _RULES:
+        return _RULES[name]
+    if ":" in name:
+        return load_callable(name)
+    raise unknown("ending rule", name, [*_RULES, "tabular", "unknown"])
+
+
+def _never(observations: Tensor) -> Tensor:
+    return torch.zeros(len(observations), dtype=torch.bool, device=observations.device)
+
+
+def _cartpole(observations: Tensor) -> Tensor:
+    position, angle = observations[:, 0], observations[:, 2]
+    return ~((position.abs() <= 2.4) & (angle.abs() <= math.radians(12)))
+
+
+def _acrobot(observations: Tensor) -> Tensor:
+    cos_1, sin_1, cos_2, sin_2 = observations[:, :4].unbind(dim=1)
+    tip_height = -cos_1 - (cos_1 * cos_2 - sin_1 * sin_2)
+    return tip_height > 1
+
+
+def _hopper(observations: Tensor) -> Tensor:
+    height, angle = observations[:, 0], observations[:, 1]
+    return ~((height > 0.7) & (angle.abs() < 0.2) & (observations[:, 1:].abs() < 100).all(dim=1))
+
+
+def _walker2d(observations: Tensor) -> Tensor:
+    height, angle = observations[:, 0], observations[:, 1]
+    return ~((height > 0.8) & (height < 2) & (angle.abs() < 1))
+
+
+_RULES: dict[str, EndingRule] = {
+    "never": _never,
+    "cartpole": _cartpole,
+    "acrobot": _acrobot,
+    "hopper": _hopper,
+    "walker2d": _walker2d,
+}

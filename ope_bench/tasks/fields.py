@@ -1,0 +1,49 @@
+"""Builds dataclasses from YAML's plain values, and names the key that is wrong."""
+
+import dataclasses
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+
+from datamodules.errors import InputError, unknown
+
+T = TypeVar("T")
+
+_WANTED = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    list: "a list",
+    dict: "'key: value' lines",
+}
+
+
+def from_fields(cls: type[T], fields: Any, prefix: str = "") -> T:
+    """`prefix` is the dotted path to `fields`, with its last dot."""
+    hints = get_type_hints(cls)
+    for key in _converted(dict, fields, prefix.rstrip(".") or "task"):
+        if key not in hints:
+            raise unknown("key", f"{prefix}{key}", (prefix + name for name in hints))
+    for field in dataclasses.fields(cls):  # type: ignore[arg-type]
+        if field.name not in fields and field.default is field.default_factory is dataclasses.MISSING:
+            raise InputError(f"The key '{prefix}{field.name}' is missing. Add it.")
+    return cls(**{key: _converted(hints[key], value, prefix + key) for key, value in fields.items()})
+
+
+def require(holds: bool, key: str, value: Any, wanted: str) -> None:
+    if not holds:
+        raise InputError(f"'{key}' is {value!r}. Give {wanted}.")
+
+
+def _converted(hint: Any, value: Any, key: str) -> Any:
+    if hint is Any:
+        return value
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        return from_fields(hint, value, f"{key}.")
+    kind, inner = get_origin(hint) or hint, get_args(hint)
+    fits = isinstance(value, int | float if kind is float else kind)
+    require(fits and isinstance(value, bool) == (kind is bool), key, value, _WANTED[kind])
+    if kind is list:
+        return [_converted(inner[0], item, f"{key}[{index}]") for index, item in enumerate(value)]
+    if kind is dict and inner:
+        return {str(name): _converted(inner[1], item, f"{key}.{name}") for name, item in value.items()}
+    return kind(value)

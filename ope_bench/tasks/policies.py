@@ -1,0 +1,79 @@
+"""A task's policies: its simulator's own, those that we ship, DOPE's, or a folder of policy files."""
+
+from pathlib import Path
+from typing import cast
+
+from datamodules.errors import InputError, unknown
+from datamodules.policies.candidate import Policy
+from datamodules.policies.dope import read_dope_policy
+from datamodules.policies.network import NetworkPolicy
+from datamodules.policies.sources import load_policies
+from datamodules.third_party import find_file
+from ope_bench.tasks.simulators.base import SolvedSimulator
+from ope_bench.tasks.simulators.choice import make_simulator
+from ope_bench.tasks.task import Task
+
+SHIPPED = Path(__file__).parent / "shipped"
+DOPE_URL = "https://storage.googleapis.com/gresearch/deep-ope/d4rl"
+
+
+def target_policies(task: Task) -> dict[str, Policy]:
+    """The policies whose values are to be estimated, by name."""
+    return dict(target_networks(task))
+
+
+def target_networks(task: Task) -> dict[str, NetworkPolicy]:
+    """The same policies as networks, whose content can be hashed."""
+    kind, _, name = task.policies.partition(":")
+    if kind == "simulator":
+        simulator = make_simulator(task)
+        if not isinstance(simulator, SolvedSimulator):
+            raise InputError(
+                f"Task '{task.name}': {task.simulator} has no policies of its own. "
+                "Set 'policies' to a folder of policy files."
+            )
+        return simulator.targets(task.gamma)
+    if kind == "dope":
+        return _dope_policies(name)
+    folder = _shipped_folder(name) if kind == "shipped" else Path(task.policies).expanduser()
+    if not folder.is_dir():
+        raise InputError(
+            f"Task '{task.name}': 'policies' is '{task.policies}', which is no folder. "
+            "Give a folder of policy files, 'simulator', 'shipped:NAME' or 'dope:NAME'."
+        )
+    return cast(dict[str, NetworkPolicy], load_policies([str(folder)]))
+
+
+def logging_policies(task: Task, dataset: str) -> list[NetworkPolicy]:
+    """The policies that make a dataset: targets, or the `logger` of tabular and lqg."""
+    wanted, known, simulator = task.dataset(dataset), target_networks(task), make_simulator(task)
+    if isinstance(simulator, SolvedSimulator):
+        known.setdefault("logger", simulator.logger(task.gamma))
+    try:
+        for name in wanted.loggers:
+            if name not in known:
+                raise unknown("logger", name, known)
+        loggers = [known[name] for name in wanted.loggers]
+        # A second uniform draw, on top of any that the policy makes itself.
+        return [one.but(epsilon=one.epsilon + wanted.epsilon * (1 - one.epsilon)) for one in loggers]
+    except InputError as error:
+        raise InputError(f"Task '{task.name}', dataset '{dataset}': {error}") from error
+
+
+def _shipped_folder(name: str) -> Path:
+    folders = {path.name: path for path in SHIPPED.iterdir() if path.is_dir()}
+    if name not in folders:
+        raise unknown("set of shipped policies", name, folders)
+    return folders[name]
+
+
+def _dope_policies(family: str) -> dict[str, NetworkPolicy]:
+    families: dict[str, dict[str, str]] = {}
+    for sha256, file in map(str.split, (SHIPPED / "dope.sha256").read_text(encoding="utf-8").splitlines()):
+        families.setdefault(file.partition("_")[0], {})[file] = sha256
+    if family not in families:
+        raise unknown("set of DOPE's policies", family, families)
+    return {
+        Path(file).stem: read_dope_policy(find_file(file, url=f"{DOPE_URL}/{family}/{file}", sha256=sha256))
+        for file, sha256 in families[family].items()
+    }

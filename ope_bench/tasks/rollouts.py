@@ -1,0 +1,58 @@
+"""Runs a policy in a simulator, with one call of the policy for all the episodes still running."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from datamodules.policies.candidate import Candidate, move_inside
+from datamodules.spaces import Box
+from ope_bench.tasks.simulators.base import Simulator
+
+ROLLOUT_VERSION = 1  # raise it when the same seed gives other episodes: cached logs and values hang on it
+
+
+class Steps(NamedTuple):
+    """Steps of several episodes, a row for each."""
+
+    episodes: np.ndarray
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    next_observations: np.ndarray
+    terminated: np.ndarray
+
+
+def roll_out(
+    simulator: Simulator, policy: Candidate, episodes: int, time_limit: int, rng: np.random.Generator
+) -> Iterator[Steps]:
+    """Yield each time step of `episodes` episodes. All chance comes from `rng`."""
+    space = simulator.action_space
+    bounds = (torch.tensor(space.low), torch.tensor(space.high)) if isinstance(space, Box) else None
+    noise = torch.Generator().manual_seed(int(rng.integers(2**63))).get_state()
+    running, observations = np.arange(episodes), simulator.reset(episodes, rng)
+    for _ in range(time_limit):
+        with torch.random.fork_rng(devices=[]):  # distributions draw from the global generator alone
+            torch.set_rng_state(noise)
+            drawn = policy.sample(torch.from_numpy(observations))
+            noise = torch.get_rng_state()
+        actions = (move_inside(drawn, *bounds) if bounds else drawn).numpy()
+        following, rewards, terminated = simulator.step(running, actions)
+        yield Steps(running, observations, actions, rewards, following, terminated)
+        running, observations = running[~terminated], following[~terminated]
+        if not len(running):
+            return
+
+
+def discounted_returns(
+    simulator: Simulator, policy: Candidate, episodes: int, gamma: float, horizon: int, rng: np.random.Generator
+) -> np.ndarray:
+    returns = np.zeros(episodes)
+    firsts = range(0, episodes, simulator.width)
+    # A generator for each batch, so that policies given equal generators meet the same start states.
+    for first, batch_rng in zip(firsts, rng.spawn(len(firsts)), strict=True):
+        count = min(simulator.width, episodes - first)
+        for time, steps in enumerate(roll_out(simulator, policy, count, horizon, batch_rng)):
+            returns[first + steps.episodes] += gamma**time * steps.rewards
+    return returns

@@ -1,0 +1,1 @@
+"""Simulators that run many episodes side by side."""
