@@ -3,10 +3,26 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from datamodules.spaces import ActionSpace, Discrete, guess_action_space
+
+
+@dataclass(frozen=True, eq=False)
+class Places:
+    """Where a log's steps and episodes are in its file, so that a message can name them."""
+
+    unit: str = "row"  # an array's rows count from 0, a text file's lines from 1
+    numbers: np.ndarray | None = None  # (steps,), unless step i is row i
+    episode_names: np.ndarray | None = None  # (episodes,), unless they count from 0
+
+    def step(self, step: int | np.integer) -> str:
+        return f"{self.unit} {step if self.numbers is None else self.numbers[step]}"
+
+    def episode(self, episode: int | np.integer) -> str:
+        return f"episode {episode if self.episode_names is None else self.episode_names[episode]}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +44,9 @@ class Log:
     log_probs: np.ndarray | None = None  # (steps,) of the logged action, under the logging policy
     format: str = "arrays"
     warnings: tuple[str, ...] = ()  # what its reader noticed
+    observation_names: tuple[str, ...] = ()  # a table's: 'age' for a number, 'ward=east' for a category
+    action_names: tuple[str, ...] = ()  # of each discrete action, if a table gave them as categories
+    places: Places = Places()
 
     @classmethod
     def from_steps(
@@ -43,13 +62,13 @@ class Log:
         complete: np.ndarray | None = None,
         action_space: ActionSpace | None = None,
         log_probs: np.ndarray | None = None,
-        format: str = "arrays",
-        warnings: tuple[str, ...] = (),
+        **description: Any,
     ) -> "Log":
         """Build a log from arrays that a reader has checked, with a row for each step.
 
         Successors come from `next_observations` (one a step), or else from the following row and
         `final_observations` (one an episode). `complete` defaults to whether either was given.
+        `description` sets the fields from `format` on.
         """
         observations = _stored(observations)
         lengths = np.asarray(lengths, np.int64)
@@ -88,8 +107,7 @@ class Log:
             complete=complete,
             action_space=space,
             log_probs=None if log_probs is None else log_probs.reshape(-1).astype(np.float32),
-            format=format,
-            warnings=warnings,
+            **description,
         )
 
     @property

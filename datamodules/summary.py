@@ -7,7 +7,7 @@ import numpy as np
 
 from datamodules.checks import log_warnings
 from datamodules.log import Log
-from datamodules.spaces import ActionSpace, Discrete
+from datamodules.spaces import Discrete
 
 
 def summarise(log: Log) -> dict[str, Any]:
@@ -25,7 +25,9 @@ def summarise(log: Log) -> dict[str, Any]:
         "returns": _statistics(log.returns(1.0)),
         "observation_shape": list(log.observation_shape),
         "observation_type": log.observations.dtype.name,
-        "action_space": _describe(log.action_space),
+        "observation_names": list(log.observation_names),
+        "action_space": _describe(log),
+        "action_names": list(log.action_names),
         "has_probabilities": log.log_probs is not None,
         "warnings": log_warnings(log),
         "fingerprint": log.fingerprint,
@@ -36,8 +38,10 @@ def _statistics(values: np.ndarray) -> dict[str, float]:
     return {name: getattr(values, name)().item() for name in ("mean", "std", "min", "max")}
 
 
-def _describe(space: ActionSpace) -> dict[str, Any]:
+def _describe(log: Log) -> dict[str, Any]:
+    space = log.action_space
     if isinstance(space, Discrete):
         return {"type": "discrete", "count": int(space.count)}
     low, high = ([float(x) if math.isfinite(x) else None for x in bounds] for bounds in (space.low, space.high))
-    return {"type": "continuous", "size": space.size, "low": low, "high": high}
+    logged = {"min": log.actions.min().item(), "max": log.actions.max().item()}
+    return {"type": "continuous", "size": space.size, "low": low, "high": high, **logged}

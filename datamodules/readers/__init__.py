@@ -15,7 +15,7 @@ from datamodules.readers import columns, d3rlpy, d4rl, minari, saved
 from datamodules.readers.containers import NpzArchive, open_hdf5
 from datamodules.readers.limits import Allowance
 from datamodules.readers.names import locate
-from datamodules.readers.options import Options
+from datamodules.readers.options import Endings, Names, Options
 
 __all__ = ["load_log"]
 
@@ -23,10 +23,16 @@ __all__ = ["load_log"]
 def load_log(
     source: str | os.PathLike | Mapping[str, Any] | Log,
     *,
-    endings: Literal["terminated", "truncated"] | None = None,
+    endings: Endings | None = None,
     episode_limit: int | None = None,
+    one_step: bool = False,
     action_count: int | None = None,
+    continuous_actions: bool = False,
     observation_key: str | None = None,
+    columns: Mapping[str, Names] | None = None,
+    categorical: Names | None = None,
+    action_names: Names | None = None,
+    decimal: Literal["point", "comma"] | None = None,
 ) -> Log:
     """Read a log from a path, a dataset's name, or a dict of arrays with D4RL's keys.
 
@@ -39,7 +45,18 @@ def load_log(
     Raises:
         InputError: For any fault in the source or the options.
     """
-    options = Options(endings, episode_limit, action_count, observation_key)
+    options = Options(
+        endings=endings,
+        episode_limit=episode_limit,
+        one_step=one_step,
+        action_count=action_count,
+        continuous_actions=continuous_actions,
+        observation_key=observation_key,
+        columns=columns,
+        categorical=categorical,
+        action_names=action_names,
+        decimal=decimal,
+    )
     label = os.fsdecode(source) if isinstance(source, str | os.PathLike) else "The given log"
     try:
         if isinstance(source, Log):

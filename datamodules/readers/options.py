@@ -1,5 +1,6 @@
 """What a user can say about a log that does not say it itself."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Literal
@@ -8,26 +9,63 @@ from datamodules.errors import InputError, unknown
 from datamodules.readers.limits import MAX_ACTION_COUNT
 
 Endings = Literal["terminated", "truncated"]
+Names = str | Sequence[str]  # a list, or one string with commas between the names
 
 
 @dataclass(frozen=True)
 class Options:
+    """The keywords of `load_log`."""
+
     endings: Endings | None = None
     episode_limit: int | None = None
+    one_step: bool = False
     action_count: int | None = None
+    continuous_actions: bool = False
     observation_key: str | None = None
+    columns: Mapping[str, Names] | None = None
+    categorical: Names | None = None
+    action_names: Names | None = None
+    decimal: str | None = None
 
     def __post_init__(self) -> None:
         if self.endings not in (None, "terminated", "truncated"):
             raise unknown("value of --endings", str(self.endings), ("terminated", "truncated"))
+        if self.decimal not in (None, "point", "comma"):
+            raise unknown("value of --decimal", str(self.decimal), ("point", "comma"))
+        if not isinstance(self.columns, Mapping | None):
+            raise InputError(f"columns is {self.columns!r}. Give a dict, such as {{'reward': 'profit'}}.")
         _check_count("--episode-limit", self.episode_limit, 10**12)
         _check_count("--action-count", self.action_count, MAX_ACTION_COUNT)
+        for rivals in (
+            ("one_step", "endings", "episode_limit"),
+            ("action_count", "action_names", "continuous_actions"),
+        ):
+            if len(given := self._given(*rivals)) > 1:
+                raise InputError(f"{given[0]} and {given[1]} exclude each other. Give one of them.")
+
+    def refuse(self, *names: str, reason: str) -> None:
+        if given := self._given(*names):
+            raise InputError(f"{reason} Leave out {given[0]}.")
+
+    def refuse_table_options(self) -> None:
+        self.refuse("columns", "categorical", "action_names", "decimal", reason="This log is no table.")
 
     def unused_endings(self) -> list[str]:
         """The warning for a log that needs no help with its endings."""
-        if self.endings is None and self.episode_limit is None:
-            return []
-        return ["The log says how its episodes ended, so --endings and --episode-limit were not used."]
+        given = self._given("endings", "episode_limit", "one_step")
+        return [f"The log says how its episodes ended, so {flag} was not used." for flag in given]
+
+    def _given(self, *names: str) -> list[str]:
+        given = (name for name in names if (value := getattr(self, name)) is not None and value is not False)
+        return ["--column" if name == "columns" else f"--{name.replace('_', '-')}" for name in given]
+
+
+def split_names(names: Names | None) -> list[str]:
+    if isinstance(names, str):
+        return [name.strip() for name in names.split(",")]
+    if isinstance(names, Iterable):
+        return [str(name).strip() for name in names]
+    return [] if names is None else [str(names)]
 
 
 def _check_count(flag: str, value: object, most: int) -> None:
