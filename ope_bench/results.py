@@ -14,7 +14,7 @@ from datamodules.errors import InputError, unknown
 from datamodules.storage import replacing
 
 FORMAT_VERSION = 1
-STATUSES = ("ok", "diverged", "not_applicable", "failed")  # a merge keeps the earliest of these
+STATUSES = ("ok", "diverged", "not_applicable", "failed")
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,10 @@ class Result:
     hardware: str = ""
     command: str = ""  # runs the cell again
 
+    @property
+    def cell(self) -> tuple[str, str, str, int]:
+        return self.task, self.dataset, self.estimator, self.seed
+
 
 _TYPES: dict[str, Any] = {field.name: field.type for field in fields(Result)}
 _REQUIRED = list(_TYPES)[: list(_TYPES).index("seconds") + 1]
@@ -51,6 +55,10 @@ _FLOATS = [name for name, kind in _TYPES.items() if kind in (float, float | None
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 # Text that a spreadsheet would run as a formula or respell as a number goes behind an apostrophe.
 _NEEDS_GUARD = re.compile(r"[=+\-@'\s]|(?s:.*)\s$|(?!(0|[1-9]\d{0,8})$)(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$")
+
+
+def in_order(results: Iterable[Result]) -> list[Result]:
+    return sorted(results, key=lambda row: (row.cell, row.policy))
 
 
 def write_results(results: Iterable[Result], path: Path) -> None:
@@ -93,18 +101,29 @@ def merge_results(folders: Sequence[Path]) -> tuple[list[Result], list[str]]:
         for clash in _clashes(started, log, "data_hash")
     ]
 
-    # A cell that failed at its start may not know its policies' names: any further run replaces it whole.
-    started_cells = {_cell(result) for _, result in started}
-    kept: dict[tuple[Any, ...], Result] = {}
-    for _, result in found:
-        if result.truth is not None or _cell(result) not in started_cells:
-            key = (*_cell(result), result.policy)
-            kept[key] = min(kept.get(key, result), result, key=lambda row: STATUSES.index(row.status))
-    return list(kept.values()), warnings
+    runs: dict[tuple[str, str, str, int], dict[Path, dict[str, Result]]] = {}
+    for path, result in found:
+        runs.setdefault(result.cell, {}).setdefault(path, {}).setdefault(result.policy, result)
+    kept = []
+    for (task, dataset, estimator, seed), own in runs.items():
+        # A cell stays whole, and a divergence is a result: only a failure gives way to a later run.
+        whole = [path for path, rows in own.items() if all(row.status != "failed" for row in rows.values())]
+        first, *repeats = whole or [max(own, key=lambda path: _known_truths(own[path]))]
+        kept += own[first].values()
+        if others := [str(path) for path in repeats if _estimates(own[path]) != _estimates(own[first])]:
+            warnings.append(
+                f"{estimator} on {task}/{dataset}, seed {seed}, has other estimates in {', '.join(others)}. "
+                f"Those in {first} are kept."
+            )
+    return kept, warnings
 
 
-def _cell(result: Result) -> tuple[str, str, str, int]:
-    return result.task, result.dataset, result.estimator, result.seed
+def _known_truths(rows: dict[str, Result]) -> int:
+    return sum(row.truth is not None for row in rows.values())
+
+
+def _estimates(rows: dict[str, Result]) -> dict[str, str]:
+    return {name: f"{row.estimate:.6g}" if row.status == "ok" else row.status for name, row in rows.items()}
 
 
 def _clashes(rows: list[tuple[Path, Result]], shared: tuple[str, ...], column: str) -> Iterator[str]:
@@ -200,6 +219,8 @@ def _result(row: dict[str, str], decimal_mark: str) -> Result:
         raise unknown("status", result.status, STATUSES)
     if result.status == "ok" and (result.estimate is None or result.truth is None):
         raise InputError("the status is ok, but the estimate or the truth is empty. Run the cell again.")
+    if result.truth is not None and not math.isfinite(result.truth):
+        raise InputError(f"the truth is {result.truth}. Run the cell again.")
     return result
 
 

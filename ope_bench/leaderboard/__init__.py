@@ -7,11 +7,11 @@ from datamodules.storage import write_text
 from ope_bench.leaderboard.document import to_json
 from ope_bench.leaderboard.markdown import to_markdown
 from ope_bench.leaderboard.page import to_html
-from ope_bench.leaderboard.ranking import rank
+from ope_bench.leaderboard.ranking import Leaderboard, rank
 from ope_bench.leaderboard.terminal import show
-from ope_bench.results import Result, write_results
+from ope_bench.results import Result, in_order, write_results
 
-__all__ = ["publish"]
+__all__ = ["publish", "rank", "show", "write_pages"]
 
 
 def publish(results: Sequence[Result], out: Path) -> None:
@@ -19,9 +19,12 @@ def publish(results: Sequence[Result], out: Path) -> None:
 
     The same rows, in any order, give the same bytes.
     """
-    rows = sorted(results, key=lambda row: (row.task, row.dataset, row.estimator, row.seed, row.policy))
-    write_results(rows, out / "results.csv")
-    board = rank(rows)
+    write_results(in_order(results), out / "results.csv")
+    board = rank(results)
+    write_pages(board, out)
+    show(board)
+
+
+def write_pages(board: Leaderboard, out: Path) -> None:
     for suffix, render in (("md", to_markdown), ("json", to_json), ("html", to_html)):
         write_text(out / f"leaderboard.{suffix}", render(board))
-    show(board)

@@ -1,7 +1,7 @@
 """Statistics over seeds within tasks, and their intervals.
 
-`strata` holds one vector for each task and dataset, with a value for each seed. Every stratum weighs the same,
-however many seeds it has. Values may be infinite.
+`strata` holds one vector for each task and dataset, with a value for each seed. Every stratum weighs the
+same, however many seeds it has. Values may be infinite.
 """
 
 from collections.abc import Callable, Sequence

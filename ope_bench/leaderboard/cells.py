@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from ope_bench import scores
-from ope_bench.results import Result
+from ope_bench.results import Result, in_order
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)
@@ -67,7 +67,7 @@ class Cell:
 
 
 def cells_of(results: Iterable[Result]) -> list[Cell]:
-    groups = group(results, lambda row: (row.task, row.dataset, row.estimator, row.seed))
+    groups = group(in_order(results), lambda row: row.cell)
     return [Cell(*key, rows) for key, rows in groups.items()]
 
 

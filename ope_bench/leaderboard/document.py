@@ -35,12 +35,14 @@ def _table(table: Table) -> dict[str, Any]:
 
 def _entry(entry: Entry) -> dict[str, Any]:
     low, high = entry.interval or (math.nan, math.nan)
+    spearman = entry.intervals["spearman"] or (math.nan, math.nan)
     return {
         "rank": entry.rank,
         "tied": entry.tied,
         "estimator": entry.estimator,
         "ending_rule": entry.ending_rule,
         **_numbers({"normalised_error": entry.error, "low": low, "high": high} | entry.scores),
+        **_numbers({"spearman_low": spearman[0], "spearman_high": spearman[1]}),
     }
 
 
@@ -58,5 +60,5 @@ def _cell(cell: Cell) -> dict[str, Any]:
 
 
 def _numbers(scores: dict[str, float]) -> dict[str, float | None]:
-    """Null for what is infinite or undefined. Ten digits hide the last bits, which differ between machines."""
+    """Null for what is infinite or undefined. Ten digits hide the last bits, which vary by machine."""
     return {name: float(f"{value:.10g}") if math.isfinite(value) else None for name, value in scores.items()}

@@ -4,9 +4,10 @@ import html
 import re
 
 from ope_bench.leaderboard import wording
-from ope_bench.leaderboard.ranking import Leaderboard, Table
+from ope_bench.leaderboard.ranking import Entry, Leaderboard, Table
 
-_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])")  # an underscore inside a word is inert
+# An underscore inside a word is inert, and a bare address would become a link.
+_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
 def to_markdown(board: Leaderboard) -> str:
@@ -30,19 +31,17 @@ def to_markdown(board: Leaderboard) -> str:
 def _grid(table: Table) -> str:
     if not table.entries:
         return ""
-    columns = wording.other_columns(table)
-    error_title = wording.ERROR.title + " (95% interval)" * wording.has_intervals(table)
-    rows = [
-        ["Rank", "Estimator", error_title, *(column.title for column in columns)],
-        ["--:", ":--", *["--:"] * (1 + len(columns))],
-    ]
+    columns = [wording.ERROR, *wording.other_columns(table)]
+    rows = [["Rank", "Estimator", *(each.title for each in columns)], ["--:", ":--", *["--:"] * len(columns)]]
     for entry in table.entries:
         name = _escape(entry.estimator) + f" {wording.RULE_MARK}" * entry.ending_rule
-        interval = wording.interval(entry)
-        error = wording.ERROR.spell(entry.error) + (f" ({interval})" if interval else "")
-        others = [_escape(column.spell(entry.scores[column.key])) for column in columns]
-        rows.append([wording.place(entry), name, error, *others])
+        rows.append([wording.place(entry), name, *(_score(entry, column) for column in columns)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _score(entry: Entry, column: wording.Column) -> str:
+    interval = wording.interval(entry, column)
+    return _escape(column.spell(entry.scores[column.key]) + (f" ({interval})" if interval else ""))
 
 
 def _escape(text: str) -> str:

@@ -18,7 +18,7 @@ _SCALE_BOUND = ("mse", "sharpe_ratio_at_3")  # no mean of these across tasks is 
 class Entry:
     estimator: str
     scores: dict[str, float]
-    interval: tuple[float, float] | None  # of the normalised error
+    intervals: dict[str, tuple[float, float] | None]  # of the normalised error and of Spearman's correlation
     ending_rule: bool
     rank: int | None = None
     tied: bool = False
@@ -26,6 +26,10 @@ class Entry:
     @property
     def error(self) -> float:
         return self.scores["normalised_error"]
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return self.intervals["normalised_error"]
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,8 @@ def _table(cells: list[Cell], task: str | None = None, dataset: str | None = Non
         notes.append(f"Left out, as no estimator gave an estimate: {_name(void)}.")
     if flat:
         notes.append(f"Not ranked, as the true values have no spread: {_name(flat)}.")
+    if len({row.profile for cell in cells for row in cell.rows} - {""}) > 1:
+        notes.append("These rows come from different profiles, whose sizes differ.")
     single = [own[0] for own in group(counted, lambda log: log[:2]).values() if len(own) == 1]
     if entries and len(single) == len(counted):
         notes.append("One seed gives no interval: the order may change with another.")
@@ -127,7 +133,10 @@ def _entry(cells: list[Cell], overall: bool) -> Entry:
     return Entry(
         cells[0].estimator,
         scores,
-        bootstrap.interval(statistic, strata["normalised_error"]),
+        {
+            "normalised_error": bootstrap.interval(statistic, strata["normalised_error"]),
+            "spearman": bootstrap.interval(bootstrap.mean, strata["spearman"]),
+        },
         ending_rule=any(row.ending_rule for cell in cells for row in cell.rows),
     )
 

@@ -45,12 +45,12 @@ class Column:
 
 ERROR = Column("normalised_error", "Normalised error", "Norm.\nerror", number)
 _BESIDE_ERROR = [
+    Column("failures", "Failures", "Fail", _share),
     Column("mse", "MSE", "MSE", significant),
-    Column("normalised_rmse", "RMSE / spread", "RMSE/\nspread", number),
+    Column("normalised_rmse", "RMSE/spread", "RMSE/\nspread", number),
     Column("spearman", "Spearman", "Rank\ncorr.", lambda value: number(value, 2), higher_is_better=True),
     Column("regret_at_1", "Regret@1", "Regret\n@1", lambda value: number(value, 2)),
     Column("sharpe_ratio_at_3", "SharpeRatio@3", "Sharpe\n@3", lambda v: number(v, 2), higher_is_better=True),
-    Column("failures", "Failures", "Fail", _share),
     Column("seconds", "Seconds", "Secs", lambda value: number(value, 1)),
 ]
 
@@ -68,8 +68,11 @@ def place(entry: Entry) -> str:
     return "–" if entry.rank is None else f"{'=' * entry.tied}{entry.rank}"
 
 
-def interval(entry: Entry) -> str:
-    return "–".join(map(number, entry.interval)) if entry.interval and math.isfinite(entry.error) else ""
+def interval(entry: Entry, column: Column = ERROR) -> str:
+    ends = entry.intervals.get(column.key)
+    if not ends or not math.isfinite(entry.scores[column.key]):
+        return ""
+    return ("–" if column is ERROR else " to ").join(map(column.spell, ends))  # a correlation may be negative
 
 
 def heading(board: Leaderboard) -> str:
@@ -104,6 +107,8 @@ def legend(board: Leaderboard) -> list[str]:
     lines = [
         "Normalised error is the mean absolute error over the spread of the true values; lower is better."
     ]
+    if any(entry.interval for entry in entries):
+        lines.append("Ranges are 95% intervals, from a bootstrap over seeds.")
     if any(entry.tied for entry in entries):
         lines.append("= marks a tie: the results do not separate these from the first of their group.")
     if any(entry.ending_rule for entry in entries):

@@ -108,7 +108,14 @@ def merge(tmp_path):
 
 
 def test_a_row_is_kept_once_and_ok_beats_failed(merge):
-    assert merge(FAILED, ROW, replace(ROW, estimate=1.0), FAILED) == ([ROW], [])
+    assert merge(FAILED, ROW, replace(ROW, seconds=1.0), FAILED) == ([ROW], [])
+
+
+def test_a_later_run_does_not_hide_a_divergence(merge):
+    diverged = replace(FAILED, status="diverged")
+    rows, (warning,) = merge(diverged, ROW)
+    assert rows == [diverged]
+    assert "fqe on lqg/noisy, seed 0, has other estimates" in warning
 
 
 def test_a_rerun_replaces_a_cell_that_never_started(merge):
