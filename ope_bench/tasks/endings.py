@@ -9,7 +9,7 @@ from datamodules.errors import InputError, unknown
 from datamodules.policies.candidate import EndingRule
 from datamodules.policies.sources import load_callable
 from ope_bench.tasks.simulators.choice import make_simulator
-from ope_bench.tasks.simulators.tabular import Tabular
+from ope_bench.tasks.simulators.finite import FiniteMDP
 from ope_bench.tasks.task import Task
 
 
@@ -20,8 +20,8 @@ def ending_rule(task: Task) -> EndingRule | None:
         return None
     if name == "tabular":
         simulator = make_simulator(task)
-        if not isinstance(simulator, Tabular):
-            raise InputError(f"Task '{task.name}': the rule 'tabular' needs that simulator. Choose another.")
+        if not isinstance(simulator, FiniteMDP):
+            raise InputError(f"Task '{task.name}': the rule 'tabular' needs a finite MDP. Choose another.")
         return simulator.ends
     if name in _RULES:
         return _RULES[name]

@@ -45,7 +45,7 @@ def target_networks(task: Task) -> dict[str, NetworkPolicy]:
 
 
 def logging_policies(task: Task, dataset: str) -> list[NetworkPolicy]:
-    """The policies that make a dataset: targets, or the `logger` of tabular and lqg."""
+    """The policies that make a dataset: targets, or a solved simulator's own `logger`."""
     wanted, known, simulator = task.dataset(dataset), target_networks(task), make_simulator(task)
     if isinstance(simulator, SolvedSimulator):
         known.setdefault("logger", simulator.logger(task.gamma))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from datamodules.errors import InputError
 from datamodules.policies.candidate import Candidate, move_inside
 from datamodules.spaces import Box
 from ope_bench.tasks.simulators.base import Simulator
@@ -25,20 +26,36 @@ class Steps(NamedTuple):
 
 
 def roll_out(
-    simulator: Simulator, policy: Candidate, episodes: int, time_limit: int, rng: np.random.Generator
+    simulator: Simulator,
+    policy: Candidate,
+    episodes: int,
+    time_limit: int,
+    rng: np.random.Generator,
+    start_seeds: np.ndarray | None = None,
 ) -> Iterator[Steps]:
-    """Yield each time step of `episodes` episodes. All chance comes from `rng`."""
+    """Yield each time step of `episodes` episodes. All chance comes from `rng`.
+
+    With `start_seeds`, one for each episode, those that share a seed share their start state.
+    """
     space = simulator.action_space
     bounds = (torch.tensor(space.low), torch.tensor(space.high)) if isinstance(space, Box) else None
     noise = torch.Generator().manual_seed(int(rng.integers(2**63))).get_state()
-    running, observations = np.arange(episodes), simulator.reset(episodes, rng)
-    for _ in range(time_limit):
+    running = np.arange(episodes)
+    observations = (
+        simulator.reset(episodes, rng) if start_seeds is None else simulator.reset_to(start_seeds, rng)
+    )
+    for time in range(time_limit):
         with torch.random.fork_rng(devices=[]):  # distributions draw from the global generator alone
             torch.set_rng_state(noise)
             drawn = policy.sample(torch.from_numpy(observations))
             noise = torch.get_rng_state()
         actions = (move_inside(drawn, *bounds) if bounds else drawn).numpy()
         following, rewards, terminated = simulator.step(running, actions)
+        if not (np.isfinite(rewards).all() and np.isfinite(following).all()):
+            raise InputError(
+                f"The simulator gave NaN or infinity at step {time} of the policy '{policy.name}'. "
+                "Mend the simulator, or end such episodes in it."
+            )
         yield Steps(running, observations, actions, rewards, following, terminated)
         running, observations = running[~terminated], following[~terminated]
         if not len(running):
@@ -46,13 +63,20 @@ def roll_out(
 
 
 def discounted_returns(
-    simulator: Simulator, policy: Candidate, episodes: int, gamma: float, horizon: int, rng: np.random.Generator
+    simulator: Simulator,
+    policy: Candidate,
+    episodes: int,
+    gamma: float,
+    horizon: int,
+    rng: np.random.Generator,
+    start_seeds: np.ndarray | None = None,
 ) -> np.ndarray:
     returns = np.zeros(episodes)
     firsts = range(0, episodes, simulator.width)
     # A generator for each batch, so that policies given equal generators meet the same start states.
     for first, batch_rng in zip(firsts, rng.spawn(len(firsts)), strict=True):
         count = min(simulator.width, episodes - first)
-        for time, steps in enumerate(roll_out(simulator, policy, count, horizon, batch_rng)):
+        seeds = None if start_seeds is None else start_seeds[first : first + count]
+        for time, steps in enumerate(roll_out(simulator, policy, count, horizon, batch_rng, seeds)):
             returns[first + steps.episodes] += gamma**time * steps.rewards
     return returns

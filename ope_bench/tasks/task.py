@@ -34,23 +34,23 @@ class Training:
     """How `train_policies` makes a task's policies.
 
     Args:
-        algorithm: `ppo` for discrete actions or `sac` for continuous ones; empty if nothing is trained.
+        algorithm: `ppo` for discrete actions, `sac` for continuous ones, or `fqi`; empty if nothing is trained.
         steps: Simulator steps to train for.
-        snapshots: How many evenly spaced copies of the policy to choose from.
-        stochastic: How many of them to keep as they are, evenly spread in value.
-        greedy_near: For each of these values, the snapshot whose greedy form comes nearest is kept too.
-        episodes: Rollouts that give a snapshot its first, rough value.
+        snapshots: How many evenly spaced copies of the policy mark the path of the training.
+        stochastic: Names, and for each the value at which to take a policy from that path.
+        deterministic: The same, for policies that always take their likeliest action.
+        episodes: Rollouts for each value that is measured on the path.
         hidden: The widths of the hidden layers.
         seed: Seeds the training and the rollouts.
-        settings: Further arguments of stable-baselines3's class.
+        settings: Further arguments of stable-baselines3's class, or those of fitted Q-iteration.
     """
 
     algorithm: str = ""
     steps: int = 0
-    snapshots: int = 40
-    stochastic: int = 5
-    greedy_near: list[float] = field(default_factory=list)
-    episodes: int = 20
+    snapshots: int = 20
+    stochastic: dict[str, float] = field(default_factory=dict)
+    deterministic: dict[str, float] = field(default_factory=dict)
+    episodes: int = 200
     hidden: list[int] = field(default_factory=lambda: [32, 32])
     seed: int = 0
     settings: dict[str, Any] = field(default_factory=dict)
@@ -62,14 +62,15 @@ class Task:
 
     Args:
         name: What result rows call it.
-        simulator: `tabular`, `lqg`, or a Gymnasium id.
+        simulator: `tabular`, `lqg`, `hiv`, `sepsis`, a Gymnasium id, or `module:id`.
         gamma: The discount.
         horizon: True values sum this many steps.
         datasets: The logs by name. The first is the default.
         options: The simulator's own arguments.
-        policies: `simulator` (those of tabular and lqg), `shipped:NAME`, `dope:NAME`, or a folder of files.
+        policies: `simulator` (if it has its own), `shipped:NAME`, `dope:NAME`, or a folder of files.
         ending_rule: A built-in rule's name, `never`, `unknown`, or `FILE.py:NAME`.
         truth_episodes: Rollouts for each true value that is not exact.
+        start_episodes: Rollouts from each start state for `start_values`, where chance plays a part.
         training: How its policies are made.
     """
 
@@ -82,6 +83,7 @@ class Task:
     policies: str = "simulator"
     ending_rule: str = "unknown"
     truth_episodes: int = 200
+    start_episodes: int = 100
     training: Training = field(default_factory=Training)
 
     def dataset(self, name: str) -> Dataset:
@@ -109,6 +111,7 @@ def task_from_dict(fields: dict[str, Any]) -> Task:
     require(0 <= task.gamma < 1, "gamma", task.gamma, "a discount in [0, 1)")
     require(task.horizon >= 1, "horizon", task.horizon, "1 or more")
     require(task.truth_episodes >= 2, "truth_episodes", task.truth_episodes, "2 or more")
+    require(task.start_episodes >= 2, "start_episodes", task.start_episodes, "2 or more")
     require(bool(task.datasets), "datasets", task.datasets, "at least one")
     for name, dataset in task.datasets.items():
         _check_dataset(dataset, f"datasets.{name}")

@@ -3,10 +3,12 @@
 import json
 import logging
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
+import torch
 
 from datamodules.policies.candidate import Candidate
 from datamodules.policies.network import NetworkPolicy
@@ -21,6 +23,7 @@ from ope_bench.tasks.task import Task
 logger = logging.getLogger("ope_bench")
 
 TRUTH_SEED = 2**40  # far from any seed of a log
+START_SEEDS = TRUTH_SEED + 1 + np.arange(100)
 
 
 @dataclass(frozen=True)
@@ -29,29 +32,91 @@ class TrueValue:
     standard_error: float  # 0 if the value is exact
 
 
+@dataclass(frozen=True)
+class StartValues:
+    """Start states that come from no log, and each target's true value from each of them."""
+
+    observations: np.ndarray
+    values: dict[str, np.ndarray]
+    standard_errors: dict[str, np.ndarray]  # 0 where a value is exact
+
+
 def true_values(task: Task) -> dict[str, TrueValue]:
     """Each target's expected discounted return over the task's horizon, whatever the logs' time limits."""
+    _warn_of_short_horizon(task)
+    simulator = make_simulator(task)
+    return {
+        name: _true_value(task, simulator, name, policy) for name, policy in target_networks(task).items()
+    }
+
+
+def start_values(task: Task) -> StartValues:
+    """The same from each of 100 fixed start states."""
+    _warn_of_short_horizon(task)
+    simulator = make_simulator(task)
+    observations = simulator.reset_to(START_SEEDS, np.random.default_rng(TRUTH_SEED))
+    values, errors = {}, {}
+    for name, policy in target_networks(task).items():
+        values[name], errors[name] = _start_values(task, simulator, name, policy, observations)
+    return StartValues(observations, values, errors)
+
+
+def _true_value(task: Task, simulator: Simulator, name: str, policy: NetworkPolicy) -> TrueValue:
+    exact = (
+        simulator.value(policy, task.gamma, task.horizon) if isinstance(simulator, SolvedSimulator) else None
+    )
+    if exact is not None:
+        return TrueValue(exact, 0.0)
+    candidate = Candidate(name, policy, simulator.action_space)
+    return TrueValue(*_rolled_out(task, simulator, candidate, task.truth_episodes))
+
+
+def _start_values(
+    task: Task, simulator: Simulator, name: str, policy: NetworkPolicy, observations: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(simulator, SolvedSimulator):
+        exact = simulator.values_at(observations, policy, task.gamma, task.horizon)
+        if exact is not None:
+            return exact, np.zeros(len(exact))
+    candidate = Candidate(name, policy, simulator.action_space)
+    is_certain = simulator.is_deterministic and candidate.is_deterministic(torch.from_numpy(observations))
+    episodes = 1 if is_certain else task.start_episodes
+    values, errors = _rolled_out(task, simulator, candidate, episodes, from_each_start=True)
+    return np.array(values), np.array(errors)
+
+
+def _rolled_out(
+    task: Task, simulator: Simulator, policy: Candidate, episodes: int, from_each_start: bool = False
+) -> tuple[Any, Any]:
+    """The mean return and its standard error: numbers, or lists with an entry for each start state."""
+
+    def write(path: Path) -> None:
+        seeds = START_SEEDS.repeat(episodes) if from_each_start else None
+        count, rng = episodes if seeds is None else len(seeds), np.random.default_rng(TRUTH_SEED)
+        logger.info("%s: rolling out %d episodes for the true value of %s", task.name, count, policy.name)
+        returns = discounted_returns(simulator, policy, count, task.gamma, task.horizon, rng, seeds)
+        returns = returns.reshape(-1, episodes) if from_each_start else returns
+        error = returns.std(axis=-1) / math.sqrt(max(episodes - 1, 1))
+        write_text(
+            path, json.dumps({"value": returns.mean(axis=-1).tolist(), "standard_error": error.tolist()})
+        )
+
+    fingerprint = cast(NetworkPolicy, policy.policy).fingerprint
+    recipe = [
+        ROLLOUT_VERSION,
+        TRUTH_SEED,
+        simulator_recipe(task),
+        fingerprint,
+        [episodes, task.gamma, task.horizon],
+    ]
+    name = f"{'starts' if from_each_start else 'truth'}/{digest(recipe)}.json"
+    stored = json.loads(cached_file(name, write).read_bytes())
+    return stored["value"], stored["standard_error"]
+
+
+def _warn_of_short_horizon(task: Task) -> None:
     if (tail := task.gamma**task.horizon) > 0.01:
         logger.warning(
             "%s: a horizon of %d leaves out %.0f%% of the discount's weight; raise it",
             *(task.name, task.horizon, 100 * tail),
         )
-    simulator = make_simulator(task)
-    return {name: _true_value(task, simulator, name, policy) for name, policy in target_networks(task).items()}
-
-
-def _true_value(task: Task, simulator: Simulator, name: str, policy: NetworkPolicy) -> TrueValue:
-    exact = simulator.value(policy, task.gamma, task.horizon) if isinstance(simulator, SolvedSimulator) else None
-    if exact is not None:
-        return TrueValue(exact, 0.0)
-    rollouts = (task.truth_episodes, task.gamma, task.horizon)
-
-    def write(path: Path) -> None:
-        logger.info("%s: rolling out %d episodes for the true value of %s", task.name, rollouts[0], name)
-        candidate = Candidate(name, policy, simulator.action_space)
-        returns = discounted_returns(simulator, candidate, *rollouts, np.random.default_rng(TRUTH_SEED))
-        value = TrueValue(float(returns.mean()), float(returns.std(ddof=1) / math.sqrt(len(returns))))
-        write_text(path, json.dumps(asdict(value)))
-
-    recipe = digest([ROLLOUT_VERSION, TRUTH_SEED, simulator_recipe(task), policy.fingerprint, rollouts])
-    return TrueValue(**json.loads(cached_file(f"truth/{recipe}.json", write).read_bytes()))

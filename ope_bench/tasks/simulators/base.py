@@ -7,11 +7,15 @@ import numpy as np
 from datamodules.policies.network import NetworkPolicy
 from datamodules.spaces import ActionSpace
 
+Outcome = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""What follows, the rewards, and which episodes terminated."""
+
 
 class Simulator(ABC):
     """Runs episodes side by side, with no time limit."""
 
     width = 10_000  # the most episodes to run at once
+    is_deterministic = False  # true if all its chance is known to lie in the start state
 
     @property
     @abstractmethod
@@ -27,12 +31,48 @@ class Simulator(ABC):
         """Start `count` episodes, whose chance all comes from `rng`, and give their first observations."""
 
     @abstractmethod
-    def step(self, running: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Advance the episodes with these indices: next observations, rewards, and which ones terminated."""
+    def reset_to(self, seeds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Start an episode for each seed. The seed decides its start alone, and `rng` all that follows."""
+
+    @abstractmethod
+    def step(self, running: np.ndarray, actions: np.ndarray) -> Outcome:
+        """Advance the episodes with these indices, and give their next observations."""
 
 
-class SolvedSimulator(Simulator):
-    """A problem drawn from a seed, with its own policies and their exact values."""
+class ArraySimulator(Simulator):
+    """Dynamics as functions of an array of states, with a row for each episode."""
+
+    @abstractmethod
+    def starts(self, count: int, rng: np.random.Generator) -> np.ndarray: ...
+
+    @abstractmethod
+    def advance(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Outcome: ...
+
+    def observe(self, states: np.ndarray) -> np.ndarray:
+        return states.astype(np.float32)
+
+    @property
+    def version(self) -> str:
+        return "1"
+
+    def reset(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        self._rng, self._states = rng, self.starts(count, rng)
+        return self.observe(self._states)
+
+    def reset_to(self, seeds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        distinct, places = np.unique(seeds, return_inverse=True)
+        starts = np.concatenate([self.starts(1, np.random.default_rng(seed)) for seed in distinct])
+        self._rng, self._states = rng, starts[places]
+        return self.observe(self._states)
+
+    def step(self, running: np.ndarray, actions: np.ndarray) -> Outcome:
+        following, rewards, terminated = self.advance(self._states[running], actions, self._rng)
+        self._states[running] = following
+        return self.observe(following), rewards, terminated
+
+
+class SolvedSimulator(ArraySimulator):
+    """A problem with its own policies. Its values are exact, or None for a policy whose form admits none."""
 
     @abstractmethod
     def targets(self, gamma: float) -> dict[str, NetworkPolicy]: ...
@@ -42,5 +82,9 @@ class SolvedSimulator(Simulator):
         """A stochastic policy that covers the targets."""
 
     @abstractmethod
-    def value(self, policy: NetworkPolicy, gamma: float, horizon: int) -> float | None:
-        """The exact value, or None for a policy whose form admits none."""
+    def value(self, policy: NetworkPolicy, gamma: float, horizon: int) -> float | None: ...
+
+    @abstractmethod
+    def values_at(
+        self, observations: np.ndarray, policy: NetworkPolicy, gamma: float, horizon: int
+    ) -> np.ndarray | None: ...

@@ -1,25 +1,35 @@
 """From a task to its simulator."""
 
-from dataclasses import asdict
+from dataclasses import asdict, is_dataclass
 from typing import Any
 
 from datamodules.errors import InputError
 from ope_bench.tasks.fields import from_fields
 from ope_bench.tasks.simulators.base import Simulator
+from ope_bench.tasks.simulators.classic import Acrobot, CartPole, Pendulum
+from ope_bench.tasks.simulators.hiv import HIV
 from ope_bench.tasks.simulators.lqg import LinearQuadratic
+from ope_bench.tasks.simulators.sepsis import Sepsis
 from ope_bench.tasks.simulators.tabular import Tabular
 from ope_bench.tasks.task import Task
 
-SOLVED: dict[str, type[Simulator]] = {"tabular": Tabular, "lqg": LinearQuadratic}
+OWN: dict[str, type[Simulator]] = {"tabular": Tabular, "lqg": LinearQuadratic, "hiv": HIV, "sepsis": Sepsis}
+ON_ARRAYS: dict[str, type[Simulator]] = {
+    "CartPole-v1": CartPole,
+    "Pendulum-v1": Pendulum,
+    "Acrobot-v1": Acrobot,
+}
 
 
 def make_simulator(task: Task) -> Simulator:
     try:
-        if task.simulator in SOLVED:
-            return from_fields(SOLVED[task.simulator], task.options, "options.")
-        from ope_bench.tasks.simulators.gym import gym_simulator
+        if task.simulator in OWN:
+            return from_fields(OWN[task.simulator], task.options, "options.")
+        if task.simulator in ON_ARRAYS and not task.options:
+            return ON_ARRAYS[task.simulator]()
+        from ope_bench.tasks.simulators.gym import GymSimulator
 
-        return gym_simulator(task.simulator, task.options, list(SOLVED))
+        return GymSimulator(task.simulator, task.options, other_names=list(OWN))
     except InputError as error:
         raise InputError(f"Task '{task.name}': {error}") from error
 
@@ -27,5 +37,5 @@ def make_simulator(task: Task) -> Simulator:
 def simulator_recipe(task: Task) -> dict[str, Any]:
     """All that decides how the simulator behaves. An option left at its default counts as given."""
     simulator = make_simulator(task)
-    options = asdict(simulator) if isinstance(simulator, Tabular | LinearQuadratic) else task.options
+    options = asdict(simulator) if is_dataclass(simulator) else task.options
     return {"name": task.simulator, "options": options, "version": simulator.version}

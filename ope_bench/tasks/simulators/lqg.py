@@ -1,4 +1,4 @@
-"""Random linear dynamics with Gaussian noise and a quadratic cost, solved by propagating second moments."""
+"""Random linear dynamics with Gaussian noise and a quadratic cost, solved in closed form."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from torch.distributions import Distribution
 from datamodules.policies.network import NetworkPolicy
 from datamodules.spaces import Box
 from ope_bench.tasks.fields import require
-from ope_bench.tasks.simulators.base import SolvedSimulator
+from ope_bench.tasks.simulators.base import Outcome, SolvedSimulator
 
 LOGGER_STD = 0.8
 
@@ -38,23 +38,16 @@ class LinearQuadratic(SolvedSimulator):
         self.B = 0.4 * pushes / np.linalg.norm(pushes, axis=0)
 
     @property
-    def version(self) -> str:
-        return "1"
-
-    @property
     def action_space(self) -> Box:
         return Box.unbounded(self.action_size)
 
-    def reset(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        self._rng, self._now = rng, rng.standard_normal((count, self.observation_size))
-        return self._now.astype(np.float32)
+    def starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.standard_normal((count, self.observation_size))
 
-    def step(self, running: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        states = self._now[running]
+    def advance(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Outcome:
         rewards = -(states**2).sum(axis=1) - self.action_cost * (actions**2).sum(axis=1)
-        following = self._rng.normal(states @ self.A.T + actions @ self.B.T, self.noise)
-        self._now[running] = following
-        return following.astype(np.float32), rewards, np.zeros(len(states), bool)
+        following = rng.normal(states @ self.A.T + actions @ self.B.T, self.noise)
+        return following, rewards, np.zeros(len(states), bool)
 
     def targets(self, gamma: float) -> dict[str, NetworkPolicy]:
         best = self._best_gain(gamma)
@@ -71,18 +64,25 @@ class LinearQuadratic(SolvedSimulator):
         return self._policy(0.25 * self._best_gain(gamma), LOGGER_STD)
 
     def value(self, policy: NetworkPolicy, gamma: float, horizon: int) -> float | None:
+        size = self.observation_size
+        values = self.values_at(np.sqrt(size) * np.eye(size), policy, gamma, horizon)
+        return None if values is None else float(values.mean())  # these states have the starts' second moment
+
+    def values_at(
+        self, observations: np.ndarray, policy: NetworkPolicy, gamma: float, horizon: int
+    ) -> np.ndarray | None:
+        """V(s) = −sᵀ curvature s − constant."""
         if (form := self._linear_form(policy)) is None:
             return None
         gain, variances = form
-        closed_loop = self.A + self.B @ gain
-        moments = identity = np.eye(self.observation_size)
+        closed_loop, identity = self.A + self.B @ gain, np.eye(self.observation_size)
+        step_cost = identity + self.action_cost * gain.T @ gain
         shocks = self.noise**2 * identity + (self.B * variances) @ self.B.T
-        value = 0.0
-        for step in range(horizon):
-            effort = np.trace(gain @ moments @ gain.T) + variances.sum()
-            value -= gamma**step * (np.trace(moments) + self.action_cost * effort)
-            moments = closed_loop @ moments @ closed_loop.T + shocks
-        return float(value)
+        curvature, constant = 0 * identity, 0.0
+        for _ in range(horizon):
+            constant = self.action_cost * variances.sum() + gamma * (constant + (curvature * shocks).sum())
+            curvature = step_cost + gamma * closed_loop.T @ curvature @ closed_loop
+        return -(observations @ curvature * observations).sum(axis=1) - constant
 
     def _linear_form(self, policy: NetworkPolicy) -> tuple[np.ndarray, np.ndarray] | None:
         """K and the variances, if the policy is a ~ N(K s, fixed variances)."""

@@ -1,19 +1,16 @@
-"""A random finite MDP, solved by dynamic programming."""
+"""A random finite MDP."""
 
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
-from datamodules.policies.candidate import Candidate
 from datamodules.policies.network import NetworkPolicy
-from datamodules.spaces import Discrete
 from ope_bench.tasks.fields import require
-from ope_bench.tasks.simulators.base import SolvedSimulator
+from ope_bench.tasks.simulators.finite import FiniteMDP
 
 
 @dataclass
-class Tabular(SolvedSimulator):
+class Tabular(FiniteMDP):
     """The last state is terminal, and episodes start in the first quarter of the states."""
 
     seed: int = 0
@@ -36,36 +33,15 @@ class Tabular(SolvedSimulator):
         self.rewards = (rng.random((self.states, 1)) + rng.random(pairs)) / 2
         self.start = np.zeros(self.states)
         self.start[: max(self.states // 4, 1)] = 1 / max(self.states // 4, 1)
+        self.terminal = np.arange(self.states) == live
         self._quirks = rng.standard_normal((3, *pairs))  # preferences that have nothing to do with value
 
     @property
     def version(self) -> str:
-        return "1"
-
-    @property
-    def action_space(self) -> Discrete:
-        return Discrete(self.actions)
-
-    def reset(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        self._rng, self._now = rng, rng.choice(self.states, count, p=self.start)
-        return self._observe(self._now)
-
-    def step(self, running: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        states = self._now[running]
-        rewards = self._rng.normal(self.rewards[states, actions], self.reward_noise)
-        cumulative = self.transitions[states, actions].cumsum(axis=1)
-        following = (cumulative < self._rng.random((len(states), 1)) * cumulative[:, -1:]).sum(axis=1)
-        self._now[running] = following
-        return self._observe(following), rewards, following == self.states - 1
-
-    def ends(self, next_observations: torch.Tensor) -> torch.Tensor:
-        states = next_observations.argmax(dim=-1) if self.one_hot else next_observations.reshape(-1)
-        return states == self.states - 1
+        return "2"
 
     def targets(self, gamma: float) -> dict[str, NetworkPolicy]:
-        q = np.zeros_like(self.rewards)
-        for _ in range(500):
-            q = self._backup(q.max(axis=1), gamma)
+        q = self._best_q(gamma)
         advantages = q - q.mean(axis=1, keepdims=True)
         merit = advantages / max(advantages.std(), 1e-9)
         return {
@@ -80,21 +56,7 @@ class Tabular(SolvedSimulator):
     def logger(self, gamma: float) -> NetworkPolicy:
         return self._policy(0.5 * self._quirks[2], "categorical").but(epsilon=0.3)
 
-    def value(self, policy: NetworkPolicy, gamma: float, horizon: int) -> float:
-        observations = torch.from_numpy(self._observe(np.arange(self.states)))
-        chances = Candidate("target", policy, self.action_space).probabilities(observations).double().numpy()
-        chances /= chances.sum(axis=1, keepdims=True)
-        values = np.zeros(self.states)
-        for _ in range(horizon):
-            values = (chances * self._backup(values, gamma)).sum(axis=1)
-        return float(self.start @ values)
-
-    def _backup(self, values: np.ndarray, gamma: float) -> np.ndarray:
-        return self.rewards + gamma * self.transitions[..., :-1] @ values[:-1]
-
-    def _observe(self, states: np.ndarray) -> np.ndarray:
-        return np.eye(self.states, dtype=np.float32)[states] if self.one_hot else states.copy()
-
-    def _policy(self, scores: np.ndarray, head: str) -> NetworkPolicy:
-        layer = (scores.T.round(3) + 0.0, np.zeros(self.actions))  # rounded, to hash alike on any machine
-        return NetworkPolicy([layer], head, state_numbers=not self.one_hot)
+    def _pay(
+        self, states: np.ndarray, actions: np.ndarray, following: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        return rng.normal(self.rewards[states, actions], self.reward_noise)

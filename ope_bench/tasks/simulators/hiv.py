@@ -1,0 +1,115 @@
+"""Treatment of HIV with two drugs: the model of Adams et al. (2004), as RepBM and RepB-SDE use it."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from datamodules.errors import unknown
+from datamodules.spaces import Discrete
+from ope_bench.tasks.fields import require
+from ope_bench.tasks.simulators.base import ArraySimulator, Outcome
+from ope_bench.tasks.simulators.integration import runge_kutta
+
+
+class Patient(NamedTuple):
+    """In the model's symbols: λ₁, λ₂, k₁, k₂, f, m₁, m₂, λ_E, b_E, K_b, d_E, K_d. Time is in days."""
+
+    supply_1: float
+    supply_2: float
+    infection_1: float
+    infection_2: float
+    drug_reach_2: float
+    clearance_1: float
+    clearance_2: float
+    effector_supply: float
+    effector_birth: float
+    birth_saturation: float
+    effector_death: float
+    death_saturation: float
+
+
+# fmt: off
+PATIENTS = {
+    "repbm": Patient(8053.89, 46.952, 9.66854e-7, 9.60789e-5, 0.401394, 1.31389e-5, 9.75907e-6,
+                     0.888534, 0.285996, 61.4293, 0.241287, 452.174),
+    "textbook": Patient(10000, 31.98, 8e-7, 1e-4, 0.34, 1e-5, 1e-5, 1, 0.3, 100, 0.25, 500),
+}
+# fmt: on
+CELL_DEATH, INFECTED_DEATH, VIRUS_DEATH, EFFECTOR_DECAY, VIRIONS_PER_CELL = 0.01, 0.7, 13.0, 0.1, 100.0
+UNHEALTHY = np.array([163573.0, 5, 11945, 46, 63919, 24])
+EFFICACIES = np.array([[0, 0], [0.7, 0], [0, 0.3], [0.7, 0.3]])  # of the two drugs, for each action
+DAYS_PER_STEP = 5.0
+STRIDE = 1.5  # a sub-step's length times the fastest rate; Runge-Kutta is stable up to 2.78
+
+
+@dataclass
+class HIV(ArraySimulator):
+    """A state counts healthy cells of two types, infected cells of two types, virus and immune effectors.
+
+    An observation is its log₁₀, and the reward is ln max(R, 1). It never ends.
+    """
+
+    is_deterministic = True
+
+    patient: str = "repbm"
+    perturbation: float = 0.1  # each count starts within this share of the unhealthy steady state
+
+    def __post_init__(self) -> None:
+        if self.patient not in PATIENTS:
+            raise unknown("options.patient", self.patient, PATIENTS)
+        require(0 <= self.perturbation < 1, "options.perturbation", self.perturbation, "a share in [0, 1)")
+
+    @property
+    def action_space(self) -> Discrete:
+        return Discrete(len(EFFICACIES))
+
+    def starts(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return UNHEALTHY * (1 + rng.uniform(-self.perturbation, self.perturbation, (count, len(UNHEALTHY))))
+
+    def advance(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Outcome:
+        efficacies = EFFICACIES[actions].T
+        following = _treat(PATIENTS[self.patient], states.T.copy(), efficacies)
+        virus, effectors = following[4:]
+        benefit = 1000 * effectors - 0.1 * virus - 20000 * efficacies[0] ** 2 - 2000 * efficacies[1] ** 2
+        return following.T, np.log(np.maximum(benefit, 1)), np.zeros(len(states), bool)
+
+    def observe(self, states: np.ndarray) -> np.ndarray:
+        return np.log10(states).astype(np.float32)
+
+
+def _treat(patient: Patient, state: np.ndarray, efficacies: np.ndarray) -> np.ndarray:
+    """Integrate each column at its own pace: the equations are stiff only while the virus rebounds."""
+    infection_1 = patient.infection_1 * (1 - efficacies[0])
+    infection_2 = patient.infection_2 * (1 - patient.drug_reach_2 * efficacies[0])
+    drugged = np.array([infection_1, infection_2, VIRIONS_PER_CELL * INFECTED_DEATH * (1 - efficacies[1])])
+    result, columns = np.empty_like(state), np.arange(state.shape[1])
+    days_left = np.full(len(columns), DAYS_PER_STEP)
+    while len(columns):
+        fastest = VIRUS_DEATH + drugged[1] * state[4] + 6 * (drugged[:2] * state[:2]).sum(axis=0)
+        days = np.minimum(STRIDE / fastest, days_left)
+        state, days_left = runge_kutta(partial(_rates, patient, drugged), state, days), days_left - days
+        if not (going := days_left > 0).all():
+            result[:, columns[~going]] = state[:, ~going]
+            state, drugged = state.compress(going, axis=1), drugged.compress(going, axis=1)
+            columns, days_left = columns[going], days_left[going]
+    return result
+
+
+def _rates(patient: Patient, drugged: np.ndarray, state: np.ndarray) -> np.ndarray:
+    healthy_1, healthy_2, infected_1, infected_2, virus, effectors = state
+    new_1, new_2 = drugged[:2] * state[:2] * virus
+    infected = infected_1 + infected_2
+    birth = patient.effector_birth / (infected + patient.birth_saturation)
+    death = patient.effector_death / (infected + patient.death_saturation)
+    return np.array(
+        [
+            patient.supply_1 - CELL_DEATH * healthy_1 - new_1,
+            patient.supply_2 - CELL_DEATH * healthy_2 - new_2,
+            new_1 - (INFECTED_DEATH + patient.clearance_1 * effectors) * infected_1,
+            new_2 - (INFECTED_DEATH + patient.clearance_2 * effectors) * infected_2,
+            drugged[2] * infected - VIRUS_DEATH * virus - new_1 - new_2,
+            patient.effector_supply + ((birth - death) * infected - EFFECTOR_DECAY) * effectors,
+        ]
+    )

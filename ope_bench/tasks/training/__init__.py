@@ -1,0 +1,90 @@
+"""Makes a task's target policies: trains one network, and takes policies of wanted values from its path."""
+
+import logging
+import re
+from pathlib import Path
+
+import numpy as np
+
+from datamodules.errors import InputError, unknown
+from datamodules.policies.candidate import Candidate
+from datamodules.policies.file import save_policy
+from datamodules.policies.network import NetworkPolicy
+from datamodules.seeding import seeded
+from ope_bench.tasks.cache import require_writable
+from ope_bench.tasks.fields import require
+from ope_bench.tasks.rollouts import discounted_returns
+from ope_bench.tasks.simulators.choice import make_simulator
+from ope_bench.tasks.task import Task
+from ope_bench.tasks.training.fitted_q import fitted_q_snapshots
+from ope_bench.tasks.training.online import online_snapshots
+from ope_bench.tasks.training.path import TrainingPath, without_noise
+
+logger = logging.getLogger("ope_bench")
+
+TRAINERS = {"ppo": online_snapshots, "sac": online_snapshots, "fqi": fitted_q_snapshots}
+
+
+def train_policies(task: Task, out: Path) -> dict[str, float]:
+    """Write a policy file for each name under the task's `training`, and give their rough values."""
+    plan, simulator = task.training, make_simulator(task)
+    try:
+        _check(task)
+        _prepare(out, {*plan.stochastic, *plan.deterministic})
+        logger.info("%s: training with %s for %d steps", task.name, plan.algorithm, plan.steps)
+        with seeded(plan.seed, "training"):
+            snapshots = TRAINERS[plan.algorithm](task)
+    except InputError as error:
+        raise InputError(f"Task '{task.name}': {error}") from error
+
+    def measure(policy: NetworkPolicy) -> float:
+        candidate, rng = (
+            Candidate("trained", policy, simulator.action_space),
+            np.random.default_rng(plan.seed),
+        )
+        return float(
+            discounted_returns(simulator, candidate, plan.episodes, task.gamma, task.horizon, rng).mean()
+        )
+
+    values = {}
+    for goals, policies in (
+        (plan.stochastic, snapshots),
+        (plan.deterministic, map(without_noise, snapshots)),
+    ):
+        path = TrainingPath(list(policies), measure)
+        for name, goal in goals.items():
+            policy, values[name] = path.nearest(goal)
+            logger.info(
+                "%s: %s has a value of about %.4g, for %.4g wanted", task.name, name, values[name], goal
+            )
+            notes = {"task": task.name, "algorithm": plan.algorithm, "seed": plan.seed}
+            save_policy(policy, out / f"{name}.safetensors", notes)
+    return values
+
+
+def _check(task: Task) -> None:
+    plan = task.training
+    if not plan.algorithm:
+        raise InputError("It trains no policies. Choose another task, or give it a 'training' section.")
+    if plan.algorithm not in TRAINERS:
+        raise unknown("training.algorithm", plan.algorithm, TRAINERS)
+    for key, least in {"snapshots": 1, "steps": plan.snapshots, "episodes": 1, "seed": 0}.items():
+        require(getattr(plan, key) >= least, f"training.{key}", getattr(plan, key), f"{least} or more")
+    require(min(plan.hidden, default=0) >= 1, "training.hidden", plan.hidden, "widths of 1 or more")
+    names = [*plan.stochastic, *plan.deterministic]
+    if (
+        not names
+        or len(set(names)) < len(names)
+        or not all(re.fullmatch(r"\w[\w.-]*", name) for name in names)
+    ):
+        raise InputError(
+            f"'training.stochastic' and 'training.deterministic' name {names}. "
+            "Give at least one name, each once, in letters, digits, '_', '.' and '-'."
+        )
+
+
+def _prepare(out: Path, names: set[str]) -> None:
+    """Fail before the training, not after it."""
+    require_writable(out)
+    if strays := sorted(path.name for path in out.glob("*.safetensors") if path.stem not in names):
+        raise InputError(f"{out} holds {strays[0]}, which would count as a target. Choose an empty folder.")
