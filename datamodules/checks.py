@@ -5,6 +5,7 @@ import numpy as np
 from datamodules import continuity
 from datamodules.log import Log
 from datamodules.spaces import Discrete
+from datamodules.text import listed, printable
 
 BLOCK_STEPS = 20_000  # bounds the temporary arrays
 JUMP_SURPRISE = 10  # in units of the usual error; contacts reach this too, but leave no gap
@@ -12,9 +13,9 @@ JUMP_GAP = 4  # how many times the smallest jump exceeds the largest ordinary st
 
 
 def log_warnings(log: Log) -> list[str]:
-    """What the reader noticed, then what the checks find. Rows, episodes and steps count from 0."""
+    """What the reader noticed, then what the checks find."""
     checks = (_jumps, _continued_episodes, _one_step_episodes, _untried_actions)
-    return [*log.warnings, *filter(None, (check(log) for check in checks))]
+    return [printable(text) for text in (*log.warnings, *(check(log) for check in checks)) if text]
 
 
 def _jumps(log: Log) -> str | None:
@@ -30,8 +31,9 @@ def _jumps(log: Log) -> str | None:
     episode = np.searchsorted(log.last_steps, row)
     others = f", and at {len(jumps) - 1} later rows" if len(jumps) > 1 else ""
     return (
-        f"The observation jumps inside an episode, from row {row} to row {row + 1} (episode {episode}, step "
-        f"{log.times[row]}){others}. If the environment was reset there, an end flag is missing or misplaced."
+        f"The observation jumps inside an episode, from {log.places.step(row)} to {log.places.step(row + 1)} "
+        f"({log.places.episode(episode)}, step {log.times[row]}){others}. "
+        "If the environment was reset there, an end flag is missing or misplaced."
     )
 
 
@@ -57,7 +59,7 @@ def _above_gap(surprise: np.ndarray) -> np.ndarray:
 
 
 def _beside_flags(log: Log, surprise: np.ndarray) -> np.ndarray:
-    """A flag a row off leaves a smooth move across the ending, and next to it one that no other step equals."""
+    """A flag a row off leaves a smooth move across the ending, next to one that no other step equals."""
     ends = log.last_steps[:-1][(log.lengths[:-1] > 2) & (log.lengths[1:] > 2)]
     before, after = surprise[ends - 1], surprise[ends + 1]
     elsewhere = np.delete(surprise, np.concatenate([log.last_steps[:-1], ends - 1, ends + 1]))
@@ -80,8 +82,8 @@ def _continued_episodes(log: Log) -> str | None:
         return None
     episode = continued.argmax() + 1
     return (
-        f"{continued.sum()} of {log.episodes} episodes continue the one before, first episode {episode} at row "
-        f"{log.first_steps[episode]}. Their first rows are no start states, yet values are averaged over them."
+        f"{continued.sum()} of {log.episodes} episodes continue the one before, first "
+        f"{_start(log, episode)}. Their first rows are no start states, yet values are averaged over them."
     )
 
 
@@ -95,12 +97,14 @@ def _beats_chance(log: Log, continued: np.ndarray) -> bool:
 
 
 def _flows_across_endings(log: Log) -> bool:
-    """Without final observations: each episode starts an ordinary step from the last, and far from the rest."""
+    """Without final observations: each start is an ordinary step from the last row, and far from others."""
     if log.episodes < 4 or log.has_images:
         return False
     ends = log.last_steps[:-1][: continuity.SAMPLE_STEPS]
     lasts, starts = (log.observations[log.rows[steps]].reshape(len(ends), -1) for steps in (ends, ends + 1))
-    own, other = (np.median(np.abs(lasts - s).sum(axis=1)) for s in (starts, np.roll(starts, len(ends) // 2, 0)))
+    own, other = (
+        np.median(np.abs(lasts - s).sum(axis=1)) for s in (starts, np.roll(starts, len(ends) // 2, 0))
+    )
     return own < other / 3 and not continuity.are_unusual(continuity.surprise_ranks(log, ends))
 
 
@@ -111,18 +115,20 @@ def _one_step_episodes(log: Log) -> str | None:
             return None  # a bandit's log
         return (
             f"All {log.episodes} episodes are one-step episodes, and not all terminate. If the rows are "
-            "shuffled transitions, restore their order: each row now counts as a start state."
+            "shuffled transitions, restore their order: each row now counts as a start state. "
+            "If they are a bandit's, give --one-step."
         )
-    in_runs = single & (np.append(single[1:], False) | np.append(False, single[:-1]))
-    # Where one step is a common length, so are two and three, and runs occur by chance.
-    short = np.isin(log.lengths, (2, 3)).sum()
-    if not in_runs.any() or (short >= 3 and single.sum() <= 20 * short):
+    # A flag that stays on makes runs of them, or one after most endings.
+    suspects = single & (np.append(single[1:], False) | np.append(False, single[:-1]))
+    after_endings = single & np.append(False, log.terminated[:-1])
+    if after_endings.sum() >= max(3, log.terminated.sum() / 3):
+        suspects |= after_endings
+    # Where one step is a length like any other, two is common too.
+    if not suspects.any() or single.sum() <= 8 * (log.lengths == 2).sum():
         return None
-    episode = in_runs.argmax()
     return (
-        f"{in_runs.sum()} one-step episodes come in runs, first episode {episode} at row "
-        f"{log.first_steps[episode]}. If an end flag stayed on after the ending, remove those rows: "
-        "each counts as a start state."
+        f"{suspects.sum()} one-step episodes follow an ending, first {_start(log, suspects.argmax())}. "
+        "If an end flag stayed on, remove those rows: each counts as a start state."
     )
 
 
@@ -132,8 +138,12 @@ def _untried_actions(log: Log) -> str | None:
     untried = np.flatnonzero(np.bincount(log.actions, minlength=log.action_space.count) == 0)
     if len(untried) == 0:
         return None
-    names = ", ".join(map(str, untried[:10])) + (f" and {len(untried) - 10} more" if len(untried) > 10 else "")
+    names = listed([log.action_names[action] for action in untried] if log.action_names else untried.tolist())
     return (
         f"The log never tried action{'s' * (len(untried) > 1)} {names}. "
         "It cannot tell the value of a policy that takes an untried action."
     )
+
+
+def _start(log: Log, episode: np.integer) -> str:
+    return f"{log.places.episode(episode)} at {log.places.step(log.first_steps[episode])}"

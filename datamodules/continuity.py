@@ -1,5 +1,7 @@
 """Whether one observation plausibly follows another, judged by the log's own steps."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from datamodules.log import Log
@@ -16,6 +18,11 @@ def rows_differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     if first.dtype.kind == "f":
         differ[differ] = ~np.isclose(first[differ], second[differ], rtol=1e-6, atol=1e-7).all(axis=axes)
     return differ
+
+
+def breaks_between(observations: np.ndarray, successors: np.ndarray) -> np.ndarray:
+    """For each step, whether its stored successor is not the following step's observation."""
+    return np.append(rows_differ(successors[:-1], observations[1:]), False)
 
 
 def inner_steps(log: Log) -> np.ndarray:
@@ -41,7 +48,15 @@ def state_ids(log: Log, rows: np.ndarray) -> np.ndarray:
     return np.array([ids.setdefault(hash(log.observations[row].tobytes()), len(ids)) for row in rows], int)
 
 
-def stored_resets(log: Log) -> np.ndarray:
+def without_resets(log: Log) -> Log:
+    """Forget the final observations that are really the following episode's first."""
+    resets = _stored_resets(log)
+    last_rows = log.rows[log.last_steps[resets]]
+    log.observations[last_rows + 1] = log.observations[last_rows]
+    return replace(log, complete=log.complete & ~resets)
+
+
+def _stored_resets(log: Log) -> np.ndarray:
     """For each episode, whether its stored final observation is only the following episode's reset state.
 
     The two are also equal by chance, and when episodes continue each other: then the step is an ordinary one.

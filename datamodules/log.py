@@ -157,15 +157,25 @@ class Log:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the steps' observations, actions and rewards that does not depend on the file format."""
-        hasher = hashlib.sha256(self.lengths.astype("<i8").tobytes())
+        """A hash of the steps' observations, actions and rewards as float32, episode by episode.
+
+        It depends neither on the file's format nor on the order of the episodes.
+        """
+        digests, hasher = [], hashlib.sha256()
         block = max(1, 2**20 // self.observations[0].size)
         for first in range(0, self.steps, block):
             steps = slice(first, first + block)
             arrays = (self.observations[self.rows[steps]], self.actions[steps], self.rewards[steps])
             table = np.hstack([array.reshape(len(array), -1) for array in arrays], dtype=np.float32)
-            hasher.update((table + np.float32(0)).astype("<f4").tobytes())  # adding 0 turns −0 into 0
-        return hasher.hexdigest()
+            table = (table + np.float32(0)).astype("<f4", order="C")  # adding 0 turns −0 into 0
+            ending = slice(*np.searchsorted(self.last_steps, [first, first + block]))
+            start = 0
+            for end in (self.last_steps[ending] + 1 - first).tolist():
+                hasher.update(table[start:end])
+                digests.append(hasher.digest())
+                start, hasher = end, hashlib.sha256()
+            hasher.update(table[start:])
+        return hashlib.sha256(np.sort(np.array(digests, "S32")).tobytes()).hexdigest()
 
     def __repr__(self) -> str:
         return f"Log({self.episodes} episodes, {self.steps} steps, {self.action_space})"

@@ -42,6 +42,8 @@ def _describe(log: Log) -> dict[str, Any]:
     space = log.action_space
     if isinstance(space, Discrete):
         return {"type": "discrete", "count": int(space.count)}
-    low, high = ([float(x) if math.isfinite(x) else None for x in bounds] for bounds in (space.low, space.high))
+    low, high = (
+        [float(x) if math.isfinite(x) else None for x in bounds] for bounds in (space.low, space.high)
+    )
     logged = {"min": log.actions.min().item(), "max": log.actions.max().item()}
     return {"type": "continuous", "size": space.size, "low": low, "high": high, **logged}

@@ -13,11 +13,12 @@ from datamodules.readers.saved import COMPLETE, DESCRIPTION, VERSION
 from datamodules.storage import replacing
 
 
-def save_log(log: Log, path: Path) -> None:
+def save_log(log: Log, path: str | Path) -> None:
     """Write atomically. Every array has a checksum, so damage shows when it is read."""
     timeouts = np.zeros(log.steps, bool)
     timeouts[log.last_steps] = ~log.terminated
-    description = {"version": VERSION, "action_space": asdict(log.action_space), "warnings": log.warnings}
+    description = {"version": VERSION, "action_space": asdict(log.action_space)}
+    description |= {name: getattr(log, name) for name in ("warnings", "observation_names", "action_names")}
     with replacing(Path(path)) as scratch, h5py.File(scratch, "w") as file:
 
         def write(name: str, array: np.ndarray) -> None:

@@ -1,27 +1,27 @@
-"""Logs from files, dataset names and arrays. A format is recognised by its content, never by its suffix."""
+"""Logs from files, dataset names, arrays and DataFrames."""
 
 import os
-import zipfile
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, Literal
-
-import h5py
+from typing import TYPE_CHECKING, Any, Literal
 
 from datamodules.errors import InputError
 from datamodules.log import Log
-from datamodules.readers import columns, d3rlpy, d4rl, minari, saved
-from datamodules.readers.containers import NpzArchive, open_hdf5
-from datamodules.readers.limits import Allowance
+from datamodules.readers.columns import action_space
+from datamodules.readers.d4rl import read_d4rl
+from datamodules.readers.files import read_path
 from datamodules.readers.names import locate
 from datamodules.readers.options import Endings, Names, Options
+from datamodules.text import printable
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 __all__ = ["load_log"]
 
 
 def load_log(
-    source: str | os.PathLike | Mapping[str, Any] | Log,
+    source: "str | os.PathLike | Mapping[str, Any] | DataFrame | Log",
     *,
     endings: Endings | None = None,
     episode_limit: int | None = None,
@@ -34,13 +34,19 @@ def load_log(
     action_names: Names | None = None,
     decimal: Literal["point", "comma"] | None = None,
 ) -> Log:
-    """Read a log from a path, a dataset's name, or a dict of arrays with D4RL's keys.
+    """Read a log from a path, a dataset's name, a dict of arrays with D4RL's keys, or a DataFrame.
 
     Args:
         endings: How all the episodes ended, for a log that does not say.
         episode_limit: The time limit in steps, for a log that marks none.
+        one_step: Each row is a whole episode, as in a bandit's log.
         action_count: The number of discrete actions, which may be more than the log shows.
+        continuous_actions: Whole-number actions are amounts, and no choices.
         observation_key: The part to read from observations that have several.
+        columns: A table's columns by role, such as `{"reward": "profit", "obs": ["age", "lab_*"]}`.
+        categorical: A table's columns whose numbers are codes for categories.
+        action_names: All of a table's actions, in the order that policies number them.
+        decimal: A table's decimal mark, if its numbers leave that open.
 
     Raises:
         InputError: For any fault in the source or the options.
@@ -59,70 +65,41 @@ def load_log(
     )
     label = os.fsdecode(source) if isinstance(source, str | os.PathLike) else "The given log"
     try:
-        if isinstance(source, Log):
-            return _with_options(source, options)
-        if isinstance(source, Mapping):
-            return d4rl.read_d4rl(source, options, format="arrays")
-        if not isinstance(source, str | os.PathLike):
-            raise InputError(f"A {type(source).__name__} is no log. Give a path, a name or a dict of arrays.")
-        path = locate(label)
-        label = str(path)
-        return _read_folder(path, options) if path.is_dir() else _read_file(path, options)
-    except InputError as error:
-        raise InputError(f"{label}: {error}") from error
-    except PermissionError as error:
-        raise InputError(f"{label}: Permission to read it was denied. Mend its permissions.") from error
-    except MemoryError as error:
-        raise InputError(f"{label}: It does not fit in memory. Use fewer episodes.") from error
+        if isinstance(source, str | os.PathLike):
+            path = locate(label)
+            label = str(path)
+            log = read_path(path, options)
+        else:
+            log = _read_object(source, options)
     except Exception as error:  # the libraries under the readers meet damage with errors of every kind
-        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+        raise InputError(printable(f"{label}: {_explain(error)}")) from error
+    return log if log is source else replace(log, warnings=tuple(map(printable, log.warnings)))
+
+
+def _read_object(source: Any, options: Options) -> Log:
+    if any(kind.__module__.startswith("pandas") for kind in type(source).__mro__) and source.ndim == 2:
+        from datamodules.readers.tables.log import read_frame
+
+        return read_frame(source, options, "dataframe")
+    options.refuse_table_options()
+    if isinstance(source, Mapping):
+        return read_d4rl(source, options, format="arrays")
+    if not isinstance(source, Log):
         raise InputError(
-            f"{label}: It is damaged or cut short ({cause}). Write or download it again."
-        ) from error
-
-
-def _read_folder(folder: Path, options: Options) -> Log:
-    if data := minari.data_folder(folder):
-        return minari.read_folder(data, options)
-    raise InputError("This folder is no Minari dataset. Name a log file in it, or a dataset's own folder.")
-
-
-def _read_file(path: Path, options: Options) -> Log:
-    if not path.is_file():
-        raise InputError("This is a pipe or a device. Save the log as a file first.")
-    with path.open("rb") as stream:
-        start = stream.read(32)
-    if not start:
-        raise InputError("The file is empty. Write or download it again.")
-    if start.startswith(b"PK"):
-        with zipfile.ZipFile(path) as archive:
-            return d4rl.read_d4rl(NpzArchive(archive, Allowance()), options, format="npz")
-    if start.startswith(b"\x89HDF") or h5py.is_hdf5(path):
-        return _read_hdf5(path, options)
-    if start.startswith(b"version https://git-lfs"):
-        raise InputError("This is a Git LFS pointer and not the data. Fetch the file with 'git lfs pull'.")
-    raise InputError(
-        "This is not a known kind of log. Give an HDF5 file of D4RL, d3rlpy or Minari, "
-        "a Minari folder, or a NumPy .npz archive with D4RL's keys."
-    )
-
-
-def _read_hdf5(path: Path, options: Options) -> Log:
-    with open_hdf5(path, Allowance()) as file:
-        if saved.DESCRIPTION in file:
-            return saved.read_saved(file, options)
-        if "discrete_action" in file:
-            return d3rlpy.read_flat(file, options)
-        if "num_episodes" in file and "observations" not in file:
-            return d3rlpy.read_episodic(file, options)
-        if any(map(minari.EPISODE_GROUP.fullmatch, file)):
-            return minari.read_hdf5(file, path.parent, options)
-        return d4rl.read_d4rl(file, options, format="d4rl")
-
-
-def _with_options(log: Log, options: Options) -> Log:
+            f"A {type(source).__name__} is no log. Give a path, a name, a dict or a pandas DataFrame."
+        )
     if options == Options():
-        return log
-    actions = log.actions.reshape(log.steps, -1)
-    space = columns.action_space("actions", actions, log.action_space, options.action_count)
-    return replace(log, action_space=space, warnings=(*log.warnings, *options.unused_endings()))
+        return source
+    space = action_space("actions", source.actions.reshape(source.steps, -1), source.action_space, options)
+    return replace(source, action_space=space, warnings=(*source.warnings, *options.unused_endings()))
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, PermissionError):
+        return "Permission to read it was denied. Mend its permissions."
+    if isinstance(error, MemoryError):
+        return "It does not fit in memory. Use fewer episodes."
+    cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+    return f"It is damaged or cut short ({cause}). Write or download it again."

@@ -8,7 +8,9 @@ import numpy as np
 
 from datamodules.errors import InputError
 from datamodules.readers.limits import MAX_ACTION_COUNT
+from datamodules.readers.options import Options
 from datamodules.spaces import ActionSpace, Box, Discrete, guess_action_space
+from datamodules.text import listed
 
 ROUNDING = 1e-5  # a certain action's log-probability may come out this far above 0
 
@@ -19,8 +21,7 @@ def require(arrays: Mapping[str, Any], key: str, prefix: str = "") -> Any:
     names = [str(name) for name in arrays]
     nearest = difflib.get_close_matches(key, [name for name in names if name != f"next_{key}"], 1, 0.75)
     mend = f"Add it, or rename '{nearest[0]}' if that is it." if nearest else "Add it."
-    found = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
-    raise InputError(f"The array '{prefix}{key}' is missing (found: {found or 'nothing'}). {mend}")
+    raise InputError(f"The array '{prefix}{key}' is missing (found: {listed(names) or 'nothing'}). {mend}")
 
 
 def refuse_rows(name: str, values: np.ndarray, wrong: np.ndarray, mend: str) -> None:
@@ -94,15 +95,19 @@ def same_length(columns: Mapping[str, np.ndarray | None]) -> None:
 
 
 def action_space(
-    name: str, actions: np.ndarray, declared: ActionSpace | None, action_count: int | None
+    name: str, actions: np.ndarray, declared: ActionSpace | None, options: Options
 ) -> ActionSpace:
-    """The user's count, else the file's own space, else a guess; checked against the (rows, size) actions."""
-    if action_count is not None and isinstance(declared, Box):
-        raise InputError(f"The log declares {declared}. Leave out --action-count.")
-    space = Discrete(int(action_count)) if action_count is not None else declared
+    """The user's word, else the file's own space, else a guess; checked against the (rows, size) actions."""
+    if declared is not None:
+        clash = "action_count" if isinstance(declared, Box) else "continuous_actions"
+        options.refuse(clash, reason=f"The log declares {declared}.")
+    space = Discrete(int(options.action_count)) if options.action_count else declared
+    if space is None and options.continuous_actions:
+        space = Box.unbounded(actions.shape[1])
     if space is None and actions.shape[1] == 1 and actions.dtype.kind == "i":
-        mend = "Number discrete actions from 0, or store continuous ones as floats."
-        refuse_rows(name, actions, actions < 0, mend)
+        refuse_rows(
+            name, actions, actions < 0, "Number discrete actions from 0, or give --continuous-actions."
+        )
     space = space or guess_action_space(actions)
     if actions.shape[1] != (space.size if isinstance(space, Box) else 1):
         raise InputError(

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from datamodules.errors import InputError
-from datamodules.log import Log
+from datamodules.log import Log, Places
 from datamodules.readers import columns
 from datamodules.readers.endings import find_episodes
 from datamodules.readers.episodes import Episode, join_episodes
 from datamodules.readers.observations import read_observations
 from datamodules.readers.options import Options
-from datamodules.spaces import Box
+from datamodules.spaces import Box, Discrete
 
 
 def read_flat(arrays: Mapping[str, Any], options: Options) -> Log:
@@ -37,14 +37,10 @@ def read_flat(arrays: Mapping[str, Any], options: Options) -> Log:
     if ends is not None and ends.any():
         terminals = terminals & ends  # 1.x also flags the row before a termination
 
-    if arrays["discrete_action"]:
-        count = options.action_count or max(int(actions.max()) + 1, 1)
-        space = columns.action_space("actions", actions, None, count)
-    else:
-        space = columns.action_space(
-            "actions", actions, Box.unbounded(actions.shape[1]), options.action_count
-        )
-    lengths, terminated, warnings = find_episodes(len(rewards), terminals, ends, None, options)
+    discrete = Discrete(max(int(actions.max()) + 1, 1))
+    declared = discrete if arrays["discrete_action"] else Box.unbounded(actions.shape[1])
+    space = columns.action_space("actions", actions, declared, options)
+    lengths, terminated, warnings = find_episodes(len(rewards), terminals, ends, None, options, Places())
     if "version" in arrays:
         return Log.from_steps(
             observations,
@@ -74,6 +70,7 @@ def read_flat(arrays: Mapping[str, Any], options: Options) -> Log:
         final_observations=observations[last[kept]],
         action_space=space,
         format="d3rlpy-0",
+        places=Places(numbers=steps),
         warnings=tuple(warnings),
     )
 

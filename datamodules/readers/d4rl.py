@@ -1,14 +1,13 @@
 """D4RL's layout: one flat table with the episodes back to back, in a file or a dict."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from datamodules.continuity import rows_differ, stored_resets
+from datamodules.continuity import breaks_between, without_resets
 from datamodules.errors import InputError
-from datamodules.log import Log
+from datamodules.log import Log, Places
 from datamodules.readers import columns
 from datamodules.readers.endings import find_episodes
 from datamodules.readers.observations import read_observations
@@ -22,16 +21,19 @@ def read_d4rl(arrays: Mapping[str, Any], options: Options, format: str) -> Log:
     observations = read_observations("observations", columns.require(arrays, "observations"), key)
     actions = columns.action_rows("actions", columns.require(arrays, "actions"))
     rewards = columns.scalars("rewards", columns.require(arrays, "rewards"))
-    space = columns.action_space("actions", actions, None, options.action_count)
+    space = columns.action_space("actions", actions, None, options)
     terminals = timeouts = successors = log_probs = breaks = None
-    if (stored := _optional(arrays, "terminals")) is not None:
-        terminals = columns.flags("terminals", stored)
-    if (stored := _optional(arrays, "timeouts")) is not None:
-        timeouts = columns.flags("timeouts", stored)
+    for name in ("terminated", "terminations", "terminals"):
+        if (stored := _optional(arrays, name)) is not None:
+            terminals = columns.flags(name, stored)
+    for name in ("truncated", "truncations", "timeouts"):
+        if (stored := _optional(arrays, name)) is not None:
+            timeouts = columns.flags(name, stored)
     if (stored := _optional(arrays, "next_observations")) is not None:
         successors = read_observations("next_observations", stored, key)
-    if (stored := _optional(arrays, LOG_PROBS)) is not None:
-        log_probs = columns.log_probabilities(LOG_PROBS, stored, space)
+    for name in ("action_log_probs", LOG_PROBS):
+        if (stored := _optional(arrays, name)) is not None:
+            log_probs = columns.log_probabilities(name, stored, space)
     columns.same_length(
         {
             "rewards": rewards,
@@ -45,9 +47,9 @@ def read_d4rl(arrays: Mapping[str, Any], options: Options, format: str) -> Log:
     )
     if successors is not None:
         observations, successors = _alike(observations, successors)
-        breaks = np.append(rows_differ(successors[:-1], observations[1:]), False)
+        breaks = breaks_between(observations, successors)
 
-    episodes = find_episodes(len(rewards), terminals, timeouts, breaks, options)
+    episodes = find_episodes(len(rewards), terminals, timeouts, breaks, options, Places())
     log = Log.from_steps(
         observations,
         actions,
@@ -60,7 +62,7 @@ def read_d4rl(arrays: Mapping[str, Any], options: Options, format: str) -> Log:
         format=format,
         warnings=tuple(episodes.warnings),
     )
-    return log if successors is None else _without_resets(log)
+    return log if successors is None else without_resets(log)
 
 
 def _optional(arrays: Mapping[str, Any], path: str) -> Any:
@@ -80,11 +82,3 @@ def _alike(observations: np.ndarray, successors: np.ndarray) -> tuple[np.ndarray
         )
     common = np.result_type(observations, successors)
     return observations.astype(common, copy=False), successors.astype(common, copy=False)
-
-
-def _without_resets(log: Log) -> Log:
-    """Forget the final observations that are really the following episode's first."""
-    resets = stored_resets(log)
-    last_rows = log.rows[log.last_steps[resets]]
-    log.observations[last_rows + 1] = log.observations[last_rows]
-    return replace(log, complete=~resets)

@@ -5,7 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from datamodules.errors import InputError
+from datamodules.log import Places
 from datamodules.readers.options import Options
+
+Flags = np.ndarray | None  # one a row, if the log has them
 
 
 class Episodes(NamedTuple):
@@ -15,81 +18,95 @@ class Episodes(NamedTuple):
 
 
 def find_episodes(
-    rows: int,
-    terminals: np.ndarray | None,
-    timeouts: np.ndarray | None,
-    breaks: np.ndarray | None,
-    options: Options,
+    rows: int, terminals: Flags, timeouts: Flags, breaks: Flags, options: Options, places: Places
 ) -> Episodes:
     """Split a table by its flags and, where it marks no time limit, by its breaks and the user's options.
 
     `breaks` marks the rows whose stored next observation is not the following row's observation.
     """
-    if terminals is not None and timeouts is not None and timeouts.any():
-        last = _last_rows(terminals | timeouts)
-        return Episodes(np.diff(last, prepend=-1), terminals[last], options.unused_endings())
+    if options.one_step:
+        return label_episodes(np.ones(rows, bool), terminals, timeouts, options, places)
+    flagged = any_flag(rows, terminals, timeouts)
+    has_limits = timeouts is not None and timeouts.any()
+    if has_limits and terminals is not None:
+        return label_episodes(flagged, terminals, timeouts, options, places)
 
-    flagged, broken = (np.zeros(rows, bool) for _ in range(2))
-    for marks in (terminals, timeouts):
-        if marks is not None:
-            flagged |= marks
-    if breaks is not None and (timeouts is None or not timeouts.any()):
-        broken = breaks & ~flagged
+    broken = np.zeros(rows, bool) if breaks is None or has_limits else breaks & ~flagged
     ends = flagged | broken
-    if options.endings is None and options.episode_limit is None:
-        _refuse_if_unmarked(terminals, ends)
-    if options.episode_limit is not None:
-        ends = ends | (_steps_so_far(ends) % options.episode_limit == 0)
-
-    last = _last_rows(ends)
-    lengths = np.diff(last, prepend=-1)
-    if options.endings is not None:
-        terminated = np.full(len(last), options.endings == "terminated")
-    else:
-        terminated = np.ones(len(last), bool) if terminals is None else terminals[last]
-        if options.episode_limit is not None:
-            terminated &= lengths < options.episode_limit
-    if not ends[-1] and (flagged.any() or options.episode_limit is not None):
-        terminated[-1] = False  # the table was cut in the middle of an episode
-
-    warnings = []
-    if broken.any():
-        warnings.append(
-            f"No flag ends an episode at row {broken.argmax()} ({broken.sum()} such rows), but its next "
-            f"observation is not the following row. Episodes were split there."
-        )
-    if timeouts is None and options.endings is None and options.episode_limit is None:
-        warnings += _doubt_terminals(lengths[terminated], lengths.max(), breaks is not None)
-    return Episodes(lengths, terminated, warnings)
-
-
-def _refuse_if_unmarked(terminals: np.ndarray | None, ends: np.ndarray) -> None:
-    if not ends.any():
+    unaided = options.endings is None and options.episode_limit is None
+    if unaided and not ends.any():
         raise InputError(
             "No row is marked as the end of an episode. Give --episode-limit N if every episode has N steps, "
-            "or --endings terminated|truncated if the log is a single episode."
+            "--endings terminated|truncated if the log is a single episode, --one-step if each row is one, "
+            "or --column episode=NAME if a table's column names them."
         )
+    if options.episode_limit is not None:
+        ends = ends | (_steps_so_far(ends) % options.episode_limit == 0)
+    episodes = label_episodes(ends, terminals, timeouts, options, places)
+    if not ends[-1] and (flagged.any() or options.episode_limit is not None):
+        episodes.terminated[-1] = False  # the table was cut in the middle of an episode
+
+    if broken.any():
+        episodes.warnings.append(
+            f"No flag ends an episode at {places.step(broken.argmax())} ({broken.sum()} such rows), but its "
+            "next observation is not the following row. Episodes were split there."
+        )
+    if unaided and timeouts is None and breaks is None and not episodes.warnings and not ends.all():
+        episodes.warnings.append(
+            "The log marks no time limits, so only its terminal flags end episodes. "
+            "If episodes were also cut after N steps, give --episode-limit N."
+        )
+    return episodes
+
+
+def label_episodes(
+    ends: np.ndarray, terminals: Flags, timeouts: Flags, options: Options, places: Places
+) -> Episodes:
+    """Decide how each episode ended, given the rows on which they end."""
+    last = _last_rows(ends)
+    lengths = np.diff(last, prepend=-1)
+    timed_out = any_flag(len(ends), timeouts)[last]
+    terminated = ~timed_out if terminals is None else terminals[last]
+    if options.one_step:
+        if len(goes_on := np.flatnonzero((lengths > 1) | ~(terminated | timed_out))):
+            place = places.step(last[goes_on[0]] - lengths[goes_on[0]] + 1)
+            raise InputError(f"The log says that an episode goes on after {place}. Leave out --one-step.")
+        return Episodes(lengths, np.ones_like(terminated), [])
+    if timed_out.all() or (terminals is not None and timed_out.any()):
+        return Episodes(lengths, terminated, options.unused_endings())
+
+    limit = options.episode_limit
+    if limit is not None and lengths.max() > limit:
+        longest = lengths.argmax()
+        raise InputError(
+            f"--episode-limit is {limit}, but {places.episode(longest)} has {lengths[longest]} steps, up to "
+            f"{places.step(last[longest])}. Give the time limit in steps."
+        )
+    if options.endings is not None:
+        return Episodes(lengths, ~timed_out & (options.endings == "terminated"), [])
+    if limit is not None:
+        return Episodes(lengths, terminated & (lengths < limit), [])
     if terminals is None:
         raise InputError(
-            "The array 'terminals' is missing, so the log does not say how its episodes ended. Add it, or "
-            "give --endings terminated|truncated, or --episode-limit N if those shorter than N terminated."
+            "The log does not say how its episodes ended: it has no 'terminals' or 'terminated'. "
+            "Give --endings terminated|truncated, or --episode-limit N if those shorter than N terminated "
+            f"(the longest has {lengths.max()} steps), or --column terminated=NAME."
         )
+    return Episodes(lengths, terminated, _doubt_terminals(lengths, terminated) if timeouts is None else [])
 
 
-def _doubt_terminals(terminated_lengths: np.ndarray, longest: int, breaks_known: bool) -> list[str]:
-    if longest == 1:
-        return []
-    at_longest = int((terminated_lengths == longest).sum())
-    if at_longest >= max(3, len(terminated_lengths) / 10):
-        return [
-            f"The log marks no time limits, and {at_longest} episodes terminate after exactly {longest} "
-            f"steps, the most that any has. If that is a time limit, give --episode-limit {longest}."
-        ]
-    if breaks_known:
+def any_flag(rows: int, *flags: Flags) -> np.ndarray:
+    return np.logical_or.reduce([np.zeros(rows, bool), *(each for each in flags if each is not None)])
+
+
+def _doubt_terminals(lengths: np.ndarray, terminated: np.ndarray) -> list[str]:
+    longest = lengths.max()
+    at_longest = (lengths[terminated] == longest).sum()
+    if longest == 1 or at_longest < max(3, terminated.sum() / 10):
         return []
     return [
-        "The log marks no time limits, so only its terminal flags end episodes. "
-        "If episodes were also cut after N steps, give --episode-limit N."
+        f"The log marks no time limits, and {at_longest} episodes terminate after exactly {longest} "
+        f"steps, the most that any has. If that is a time limit, give --episode-limit {longest}."
     ]
 
 

@@ -41,10 +41,10 @@ def join_episodes(
                 )
     actions = np.concatenate([episode.actions for episode in episodes])
     try:
-        space = columns.action_space("actions", actions, declared, options.action_count)
+        space = columns.action_space("actions", actions, declared, options)
     except InputError:
         for episode in episodes:  # find the same fault by its episode's own rows
-            columns.action_space(f"{episode.name}/actions", episode.actions, declared, options.action_count)
+            columns.action_space(f"{episode.name}/actions", episode.actions, declared, options)
         raise
     return Log.from_steps(
         np.concatenate([episode.observations[: len(episode.rewards)] for episode in episodes]),

@@ -6,21 +6,21 @@ from types import ModuleType
 from typing import Any
 
 from datamodules.errors import InputError, import_extra
+from datamodules.readers.arrow import PURPOSE, read_arrow
 from datamodules.readers.limits import Allowance
 
 COLUMNS = ("observations", "actions", "rewards", "terminations", "truncations")
-PURPOSE = "Reading Minari's Arrow and Parquet files"
 
 
 def read_episode_folder(folder: Path, allowance: Allowance) -> dict[str, Any]:
     """The arrays as Minari's HDF5 storage has them: only the observations keep their last row."""
-    arrow = import_extra("pyarrow", "minari", PURPOSE)
+    arrow = import_extra("pyarrow", "parquet", PURPOSE)
     parts = sorted(folder.glob("part-*"), key=lambda path: (len(path.name), path.name))
     if not parts:
         raise InputError(
             f"The episode folder '{folder.name}' has no part-0 file. Download the dataset again."
         )
-    table = arrow.concat_tables(_read_table(arrow, part, allowance) for part in parts)
+    table = arrow.concat_tables(read_arrow(part, f"{folder.name}/{part.name}", allowance) for part in parts)
     steps = table.num_rows - 1
     if (folder / "metadata.json").is_file():
         steps = json.loads((folder / "metadata.json").read_bytes()).get("total_steps", steps)
@@ -29,25 +29,6 @@ def read_episode_folder(folder: Path, allowance: Allowance) -> dict[str, Any]:
         column = table[name].combine_chunks()
         arrays[name] = _to_numpy(arrow, column if name == "observations" else column[:steps])
     return arrays
-
-
-def _read_table(arrow: ModuleType, path: Path, allowance: Allowance) -> Any:
-    name, size = f"{path.parent.name}/{path.name}", path.stat().st_size
-    try:
-        with arrow.OSFile(str(path)) as source:
-            if source.read_at(4, 0) == b"PAR1":
-                file = import_extra("pyarrow.parquet", "minari", PURPOSE).ParquetFile(source)
-                groups = map(file.metadata.row_group, range(file.num_row_groups))
-                values = sum(group.column(i).num_values for group in groups for i in range(group.num_columns))
-                allowance.take(name, (values,), 1, size)
-                table = file.read(use_threads=False)
-            else:
-                table = arrow.ipc.open_file(source).read_all()
-        table.validate(full=True)
-    except (OSError, arrow.ArrowException) as error:
-        raise InputError(f"'{name}' is damaged or cut short. Write or download the dataset again.") from error
-    allowance.take(name, (table.nbytes,), 1, table.nbytes)
-    return table
 
 
 def _to_numpy(arrow: ModuleType, column: Any) -> Any:

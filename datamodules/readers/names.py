@@ -6,12 +6,16 @@ from pathlib import Path
 
 from datamodules.errors import InputError
 
-D4RL_URL = "http://rail.eecs.berkeley.edu/datasets/offline_rl/gym_mujoco_v2"
-D4RL_FILES = {
-    f"{robot}-{quality}-v2": f"{robot}_{quality.replace('-', '_')}-v2.hdf5"
-    for robot in ("hopper", "walker2d", "halfcheetah", "ant")
-    for quality in ("random", "medium", "expert", "medium-replay", "medium-expert", "full-replay")
-}
+D4RL_URL = "http://rail.eecs.berkeley.edu/datasets/offline_rl"
+_ROBOTS = ("hopper", "walker2d", "halfcheetah", "ant")
+_QUALITIES = ("random", "medium", "expert", "medium-replay", "medium-expert", "full-replay")
+D4RL_NAMES = [
+    f"{robot}-{quality}-v{version}"
+    for version in (2, 1, 0)
+    for robot in _ROBOTS
+    for quality in _QUALITIES
+    if version or quality != "full-replay"
+]
 D4RL_SHA256 = {"hopper-medium-v2": "5bdf1bc4a713c82941de44633df669b36c89850b652a25985166796d25cf71a0"}
 
 
@@ -22,14 +26,14 @@ def locate(source: str) -> Path:
     path = Path(source).expanduser()
     if path.exists():
         return path
-    if source in D4RL_FILES:
+    if source in D4RL_NAMES:
         return _find_d4rl(source)
     minari_root = Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
     for root in filter(None, (os.environ.get("OPE_BENCH_DATA"), str(minari_root))):
         if (Path(root).expanduser() / path / "data").is_dir():
             return Path(root).expanduser() / path
 
-    known = [*D4RL_FILES, *map(str, path.parent.glob("*")), *_minari_ids(minari_root)]
+    known = [*D4RL_NAMES, *map(str, path.parent.glob("*")), *_minari_ids(minari_root)]
     nearest = difflib.get_close_matches(source, known, n=1, cutoff=0.7)
     nearest = [name for name in nearest if _alike(Path(name).name, path.name)]
     hint = f"Did you mean '{nearest[0]}'? " if nearest else ""
@@ -53,7 +57,11 @@ def _find_d4rl(name: str) -> Path:
     from datamodules.third_party import find_file  # its lock is slow to import
 
     folders = filter(None, (os.environ.get("D4RL_DATASET_DIR"), "~/.d4rl/datasets"))
-    file = D4RL_FILES[name]
+    stem, version = name[:-3].replace("-", "_"), name[-2:]
+    folder, file = f"gym_mujoco_{version}", f"{stem}-{version}.hdf5"
+    if version == "v0":
+        stem = stem.replace("medium_replay", "mixed").replace("walker2d_mixed", "walker_mixed")
+        folder, file = "gym_mujoco", f"{stem}.hdf5"
     return find_file(
-        file, url=f"{D4RL_URL}/{file}", sha256=D4RL_SHA256.get(name), folders=[*map(Path, folders)]
+        file, url=f"{D4RL_URL}/{folder}/{file}", sha256=D4RL_SHA256.get(name), folders=[*map(Path, folders)]
     )

@@ -43,6 +43,10 @@ class Options:
             if len(given := self._given(*rivals)) > 1:
                 raise InputError(f"{given[0]} and {given[1]} exclude each other. Give one of them.")
 
+    @property
+    def mark(self) -> str | None:
+        return {"point": ".", "comma": ","}.get(self.decimal or "")
+
     def refuse(self, *names: str, reason: str) -> None:
         if given := self._given(*names):
             raise InputError(f"{reason} Leave out {given[0]}.")

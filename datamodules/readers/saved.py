@@ -14,7 +14,7 @@ from datamodules.readers.options import Options
 from datamodules.spaces import ActionSpace, Box, Discrete
 
 VERSION = 1
-DESCRIPTION = "metadata/ope_bench/description"  # JSON: the version, the action space and the warnings
+DESCRIPTION = "metadata/ope_bench/description"  # JSON: the version, the action space, names and warnings
 COMPLETE = "metadata/ope_bench/complete"  # a flag for each episode
 
 
@@ -34,7 +34,7 @@ def read_saved(arrays: Mapping[str, Any], options: Options) -> Log:
         "timeouts": columns.flags,
     }
     table = {name: read(name, columns.require(arrays, name)) for name, read in readers.items()}
-    space = columns.action_space("actions", table["actions"], _space(description), options.action_count)
+    space = columns.action_space("actions", table["actions"], _space(description), options)
     if LOG_PROBS in arrays:
         table[LOG_PROBS] = columns.log_probabilities(LOG_PROBS, arrays[LOG_PROBS], space)
     columns.same_length(table)
@@ -58,6 +58,8 @@ def read_saved(arrays: Mapping[str, Any], options: Options) -> Log:
         log_probs=table.get(LOG_PROBS),
         format="d4rl",
         warnings=(*map(str, description["warnings"]), *options.unused_endings()),
+        observation_names=tuple(map(str, description.get("observation_names", ()))),
+        action_names=tuple(map(str, description.get("action_names", ()))),
     )
 
 
