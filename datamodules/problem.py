@@ -1,16 +1,19 @@
 """The DataModule that estimators are fitted on."""
 
+import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
 from datamodules.choices import affordable_draws, choices_at
+from datamodules.discount import check_discount
 from datamodules.errors import InputError
 from datamodules.log import Log
 from datamodules.policies.candidate import Candidate, EndingRule, Policy
@@ -27,9 +30,10 @@ class Problem(LightningDataModule):
     Args:
         log: The episodes, from `load_log`.
         policies: Callables by name, from a batch of observations to a distribution or to actions.
-        gamma: The discount, in [0, 1).
+        gamma: The discount, in [0, 1). With a horizon it may be 1.
         termination: From a batch of next observations to whether each ends its episode.
         seed: Fixes the batches, the policies' draws and the estimators' initial weights.
+        horizon: Values sum this many steps. By default they sum all.
     """
 
     def __init__(
@@ -39,15 +43,16 @@ class Problem(LightningDataModule):
         gamma: float = 0.99,
         termination: EndingRule | None = None,
         seed: int = 0,
+        horizon: int | None = None,
     ) -> None:
         super().__init__()
-        if isinstance(gamma, bool) or not isinstance(gamma, Real) or not 0 <= float(gamma) < 1:
-            raise InputError(f"gamma is {gamma!r}. Give a discount in [0, 1), such as 0.99.")
+        check_discount(gamma, horizon)
         if not isinstance(seed, Integral) or seed < 0:
             raise InputError(f"seed is {seed!r}. Give a whole number, 0 or more.")
         if not isinstance(policies, Mapping) or not policies:
             raise InputError("There is no policy to evaluate. Give a dict from names to policies.")
         self.log, self.gamma, self.termination, self.seed = log, float(gamma), termination, int(seed)
+        self.horizon = None if horizon is None else int(horizon)
         self.candidates = [Candidate(str(name), each, log.action_space) for name, each in policies.items()]
         self.data = Transitions(log, torch.device("cpu"))
         self.plan: Sequence[Stretch] = ()  # the estimator sets it, as batch sizes are its own settings
@@ -56,7 +61,33 @@ class Problem(LightningDataModule):
     @cached_property
     def spec(self) -> Spec:
         names = tuple(candidate.name for candidate in self.candidates)
-        return Spec.of(self.log, names, self.gamma, has_ending_rule=self.termination is not None)
+        return Spec.of(self.log, names, self.gamma, self.horizon, self.termination is not None)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that a fit can depend on. A policy counts by what it does on the log."""
+        log, hasher = self.log, hashlib.sha256()
+        arrays = [
+            log.observations,
+            log.rows,
+            log.actions,
+            log.rewards,
+            log.lengths,
+            log.terminated,
+            log.complete,
+        ]
+        for array in [*arrays, log.log_probs, self.choices.cpu().numpy()]:
+            hasher.update(b"" if array is None else np.ascontiguousarray(array).data)
+        facts = (
+            self.spec.policies,
+            self.gamma,
+            self.horizon,
+            self.seed,
+            log.action_space,
+            self.spec.has_ending_rule,
+        )
+        hasher.update(repr(facts).encode())
+        return hasher.hexdigest()
 
     @cached_property
     def choices(self) -> Tensor:
@@ -67,12 +98,21 @@ class Problem(LightningDataModule):
     @cached_property
     def start_choices(self) -> Tensor:
         """The policies at each episode's start, with more draws: (draws, policies, episodes, width)."""
-        draws = math.ceil(START_DRAWS / self.log.episodes)
-        return choices_at(self.candidates, self.data.starts, draws, self.seed)
+        return self.choices_at(self.data.starts)
+
+    def choices_at(self, starts: Tensor) -> Tensor:
+        return choices_at(self.candidates, starts, math.ceil(START_DRAWS / len(starts)), self.seed)
 
     def next_choices(self, steps: Tensor, draw: int) -> Tensor:
         """(policies, batch, width) at the observations that follow `steps`."""
         return self.choices[draw % len(self.choices)].index_select(1, self.data.rows[steps] + 1)
+
+    def random_starts(self, count: int) -> tuple[Tensor, Tensor]:
+        """Start states, and the policies' choices there: (policies, count, width)."""
+        draws, _, episodes, _ = self.start_choices.shape
+        picks = torch.randint(draws * episodes, (count,), device=self.start_choices.device)
+        choices = self.start_choices[picks // episodes, :, picks % episodes]
+        return self.data.starts[picks % episodes], choices.transpose(0, 1)
 
     def ends(self, next_observations: Tensor) -> Tensor:
         """The ending rule's word on each observation."""

@@ -17,3 +17,10 @@ def seeded(*parts: int | str) -> Iterator[None]:
     with torch.random.fork_rng(range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()):
         torch.manual_seed(mix(*parts))
         yield
+
+
+def reseed(device: torch.device, *parts: int | str) -> None:
+    """Seed the global generators of the CPU and of one device: quick enough for every training step."""
+    torch.default_generator.manual_seed(mix(*parts))
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(mix(*parts))

@@ -8,10 +8,12 @@ import torch
 from scipy.signal import lfilter
 from torch import Tensor
 
+from datamodules.discount import total_weight
 from datamodules.log import Log
 from datamodules.spaces import Discrete
 
 MOST_CATEGORIES = 2048
+VISITS = 10  # on average, before a state or a pair of state and action counts as recurring
 MOST_LEVELS = 32  # of one whole-number column beside continuous ones
 
 
@@ -40,10 +42,12 @@ class Spec:
 
     policies: tuple[str, ...]
     gamma: float
+    horizon: int | None
     transitions: int
     observation_shape: tuple[int, ...]
     categorical: Tensor  # (columns,) bool
     categories: Tensor  # (values, categorical columns)
+    is_one_hot: bool  # networks see which value it takes, and nothing of its numbers
     action_count: int  # 0 if actions are continuous
     observations: Columns
     changes: Columns  # from one observation to the next
@@ -56,25 +60,33 @@ class Spec:
     has_probabilities: bool
 
     @classmethod
-    def of(cls, log: Log, policies: tuple[str, ...], gamma: float, has_ending_rule: bool) -> "Spec":
+    def of(
+        cls, log: Log, policies: tuple[str, ...], gamma: float, horizon: int | None, has_ending_rule: bool
+    ) -> "Spec":
         flat = log.observations.reshape(len(log.observations), -1)
         flat = flat[:, :0] if log.has_images else flat
         categorical, categories = _find_categories(flat)
         rows = log.rows[log.step_has_next]
         transitions = int((log.step_has_next | log.step_terminated).sum())
+        action_count = log.action_space.count if isinstance(log.action_space, Discrete) else 0
+        is_finite = len(categories) > 0 and bool(categorical.all())
+        pairs_recur = log.steps >= VISITS * len(categories) * action_count
+        like_gamma = 1 - 1 / total_weight(gamma, horizon)
         return cls(
             policies=policies,
             gamma=gamma,
+            horizon=horizon,
             transitions=transitions,
             observation_shape=log.observation_shape,
             categorical=torch.tensor(categorical),
             categories=torch.tensor(categories, dtype=torch.float32),
-            action_count=log.action_space.count if isinstance(log.action_space, Discrete) else 0,
+            is_one_hot=is_finite and (pairs_recur or _is_code(categories)),
+            action_count=action_count,
             observations=Columns.of(flat),
             changes=Columns.of(flat[rows + 1] - flat[rows]),
             actions=Columns.of(log.actions.reshape(log.steps, -1)),
             rewards=Columns.of(log.rewards[:, None]),
-            returns_to_go=Columns.of(_returns_to_go(log, gamma)[:, None]),
+            returns_to_go=Columns.of(returns_to_go(log, like_gamma)[:, None]),
             ending_share=float(log.terminated.sum() / max(transitions, 1)),
             knows_endings_observations=bool(log.complete[log.terminated].all()),
             has_ending_rule=has_ending_rule,
@@ -88,13 +100,17 @@ class Spec:
 
     @property
     def is_tabular(self) -> bool:
-        return self.is_finite and self.action_count > 0
+        return self.is_one_hot and self.action_count > 0
+
+    @property
+    def effective_horizon(self) -> float:
+        return total_weight(self.gamma, self.horizon)
 
     @property
     def return_range(self) -> tuple[float, float]:
         """The returns that the log's rewards allow. An episode that can end may stop after one step."""
         low, high = self.rewards.low.item(), self.rewards.high.item()
-        lowest, highest = low / (1 - self.gamma), high / (1 - self.gamma)
+        lowest, highest = low * self.effective_horizon, high * self.effective_horizon
         if self.ending_share > 0 or self.has_ending_rule:
             return min(low, lowest), max(high, highest)
         return lowest, highest
@@ -108,7 +124,7 @@ class Spec:
         return cls(**(fields | parts))
 
 
-def _returns_to_go(log: Log, gamma: float) -> np.ndarray:
+def returns_to_go(log: Log, gamma: float) -> np.ndarray:
     """From each step on. A truncated episode goes on at the log's average reward and rate of endings."""
     rewards = log.rewards.astype(np.float64)
     average = rewards.mean() / (1 - gamma * (1 - log.step_terminated.mean()))
@@ -125,13 +141,17 @@ def _find_categories(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     Otherwise only the columns of few whole numbers are, such as flags or a one-hot block.
     """
     whole = (flat % 1 == 0).all(axis=0)
-    is_code = whole.all() and (flat.shape[1] == 1 or bool((np.abs(flat).sum(axis=1) == 1).all()))
-    rows = _distinct_rows(flat, MOST_CATEGORIES if is_code else min(MOST_CATEGORIES, len(flat) // 10))
+    rows = _distinct_rows(flat, min(MOST_CATEGORIES, len(flat) // (1 if _is_code(flat) else VISITS)))
     if rows is not None:
         return np.ones_like(whole), rows
     few = whole & (np.ptp(flat, axis=0) < MOST_LEVELS)
     rows = None if few.all() else _distinct_rows(flat[:, few], MOST_CATEGORIES)
     return (np.zeros_like(whole), flat[:0, :0]) if rows is None else (few, rows)
+
+
+def _is_code(flat: np.ndarray) -> bool:
+    """Whether the rows are states' numbers or one-hot vectors."""
+    return bool((flat % 1 == 0).all() and (flat.shape[1] == 1 or (np.abs(flat).sum(axis=1) == 1).all()))
 
 
 def _distinct_rows(matrix: np.ndarray, most: int) -> np.ndarray | None:

@@ -3,12 +3,15 @@
 import hashlib
 import json
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import platformdirs
+
+from datamodules.errors import InputError
 
 
 def cache_folder() -> Path:
@@ -40,3 +43,14 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def make_folder(path: Path) -> Path:
+    """A folder for output. It is tried before the work starts, and not after."""
+    path = path.expanduser()
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path).close()
+    except OSError as error:
+        raise InputError(f"{path}: cannot write a folder here ({error.strerror}). Choose another.") from error
+    return path

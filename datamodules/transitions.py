@@ -59,9 +59,10 @@ class Transitions:
             self.has_next.index_select(0, steps),
         )
 
-    def chunks(self, size: int = 8192) -> Iterator[Batch]:
-        """Every usable step once, in order."""
-        return (self[steps] for steps in self.usable.split(size))
+    def chunks(self, size: int = 8192, every_step: bool = False) -> Iterator[Batch]:
+        """The usable steps, or all of them, once and in order."""
+        wanted = torch.arange(len(self.rows), device=self.rows.device) if every_step else self.usable
+        return (self[steps] for steps in wanted.split(size))
 
 
 class Stretch(NamedTuple):

@@ -1,1 +1,29 @@
-"""From a problem to estimates."""
+"""From a problem to estimates. Each estimator is a LightningModule that is fitted on a `Problem`."""
+
+from lightning_modules.behaviour import Behaviour
+from lightning_modules.dice import BestDICE, DualDICE
+from lightning_modules.doubly_robust import DR, WDR
+from lightning_modules.estimator import Estimate, Estimator
+from lightning_modules.fqe import FQE, ClassicFQE
+from lightning_modules.importance_sampling import IS, PDIS, WPDIS
+from lightning_modules.model import Model
+from lightning_modules.repb_sde import RepBSDE
+from lightning_modules.repbm import RepBM
+
+__all__ = [
+    "DR",
+    "FQE",
+    "IS",
+    "PDIS",
+    "WDR",
+    "WPDIS",
+    "Behaviour",
+    "BestDICE",
+    "ClassicFQE",
+    "DualDICE",
+    "Estimate",
+    "Estimator",
+    "Model",
+    "RepBM",
+    "RepBSDE",
+]

@@ -35,10 +35,15 @@ class Estimator(Stage):
     """
 
     uses_ending_rule = False
+    progress_checks = 10  # how often it is worth scoring during training
 
     def values(self) -> tuple[Tensor, list[list[str]]]:
         """Each policy's value, in the log's reward units, and each policy's warnings."""
         raise NotImplementedError
+
+    def values_from(self, starts: Tensor) -> Tensor | None:
+        """(policies, starts): the value from each observation, if the method has one."""
+        return None
 
     def refusal(self, problem: Problem, candidate: Candidate) -> str | None:
         """Why the method does not apply to this policy on this log, if it does not."""
@@ -57,7 +62,9 @@ class Estimator(Stage):
         """The estimates on the problem that it was last given."""
         names, refusals = self.spec.policies, self.refusals(self.problem)
         if all(refusals):
-            return [Estimate(n, None, "not_applicable", (str(r),)) for n, r in zip(names, refusals, strict=True)]
+            return [
+                Estimate(n, None, "not_applicable", (str(r),)) for n, r in zip(names, refusals, strict=True)
+            ]
         with seeded(self.problem.seed, "estimate"):
             values, warnings = self.values()
         shared = self._training_warnings()

@@ -41,9 +41,9 @@ class Features(nn.Module):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
-        self.is_finite, self.action_count = spec.is_finite, spec.action_count
+        self.is_one_hot, self.action_count = spec.is_one_hot, spec.action_count
         self.observation_scale, self.action_scale = Scale(spec.observations), Scale(spec.actions)
-        self.observation_size = len(spec.categories if spec.is_finite else spec.categorical)
+        self.observation_size = len(spec.categories if spec.is_one_hot else spec.categorical)
         self.action_size = spec.action_count or len(spec.actions.mean)
 
         # A category is found by its projection on a random line.
@@ -62,7 +62,7 @@ class Features(nn.Module):
         return self.order[torch.bucketize(columns.float().double() @ self.projection, self.boundaries)]
 
     def of_observations(self, observations: Tensor) -> Tensor:
-        if self.is_finite:
+        if self.is_one_hot:
             return one_hot(self.category(observations), self.observation_size).float()
         return self.observation_scale(observations.reshape(len(observations), -1))
 

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +14,9 @@ from lightning_modules.estimator import Estimator
 from lightning_modules.losses import bellman_target
 from lightning_modules.networks import move_towards, normalised_silu
 from lightning_modules.stage import require
+from lightning_modules.table import MOST_ENTRIES, TableValues
+
+UNSETTLED_SHARE = 0.1  # of the values' scale: a mean Bellman residual that adds up to this is reported
 
 
 class FQE(Estimator):
@@ -23,6 +27,7 @@ class FQE(Estimator):
     Args:
         widths: Of each policy's hidden layers.
         target_rate: The share of the way that Q̄ moves towards Q at each step.
+        exact_tables: Solve a log of few states and actions exactly, with no network.
     """
 
     def __init__(
@@ -32,38 +37,126 @@ class FQE(Estimator):
         learning_rate: float = 3e-3,
         widths: Sequence[int] = (64, 64),
         target_rate: float = 0.1,
+        exact_tables: bool = True,
     ) -> None:
         super().__init__(steps, batch_size, learning_rate)
         require(0 < target_rate <= 1, "target_rate", target_rate, "a number in (0, 1]")
         self.save_hyperparameters()
-        self.widths, self.target_rate = widths, target_rate
+        self.widths, self.target_rate, self.exact_tables = widths, target_rate, exact_tables
+
+    @property
+    def is_exact(self) -> bool:
+        entries = len(self.spec.categories) * self.spec.action_count * (self.spec.horizon or 1)
+        return self.exact_tables and self.spec.is_tabular and entries <= MOST_ENTRIES
 
     def build(self) -> None:
-        self.q = ActionValues(self.spec, self.widths, normalised_silu, last_gain=0.1)
-        self.target = copy.deepcopy(self.q).requires_grad_(False)
-        self.centre, self.scale = self.spec.returns_to_go.mean.item(), self.spec.returns_to_go.std.item()
+        if not self.is_exact:
+            self.q = self.network()
+            self.target = copy.deepcopy(self.q).requires_grad_(False)
+
+    def network(self) -> ActionValues:
+        returns = self.spec.returns_to_go
+        scale = max(returns.std.item(), 0.1 * abs(returns.mean.item()))
+        return ActionValues(self.spec, self.widths, normalised_silu, 0.1, returns.mean.item(), scale)
 
     def default_steps(self) -> int:
-        return max(4000, math.ceil(8 / (self.target_rate * (1 - self.spec.gamma))))
+        if self.is_exact:
+            return 0
+        return min(max(4000, math.ceil(8 * self.memory / self.target_rate)), 200_000)
+
+    @property
+    def memory(self) -> float:
+        """How many steps ahead a value looks, which is how many backups it needs."""
+        longest = math.inf if self.spec.ending_share < 1 else 1
+        return min(self.spec.effective_horizon, longest)
 
     def before_step(self) -> None:
         move_towards(self.target, self.q, self.target_rate)
 
     def loss(self, batch: Batch) -> Tensor:
+        steps_left = self._random_steps_left(batch)
         with torch.no_grad():
-            choices = self.problem.next_choices(batch.steps, self.steps_done)
-            next_values = self.state_values(batch.next_observations, choices)
-            target = bellman_target(batch.rewards, next_values, batch.terminated, self.spec.gamma)
-            target = (target.clamp(*self.spec.return_range) - self.centre) / self.scale
-        return (self.q(batch.observations, batch.actions) - target).square().mean(dim=1).sum()
+            target = self.backed_up(self.target, batch, steps_left, [self.steps_done])
+        errors = self.q(batch.observations, batch.actions, steps_left) - target.clamp(*self.spec.return_range)
+        return errors.square().mean(dim=1).sum() / self.q.scale**2
 
-    def action_values(self, observations: Tensor, actions: Tensor) -> Tensor:
-        return self.centre + self.scale * self.target(observations, actions)
+    def fitted(self) -> ActionValues | TableValues:
+        return TableValues(self.problem) if self.is_exact else self.target
 
-    def state_values(self, observations: Tensor, choices: Tensor) -> Tensor:
-        return self.centre + self.scale * self.target.expected(observations, choices)
+    def backed_up(
+        self, q: ActionValues | TableValues, batch: Batch, steps_left: Tensor | None, draws: Sequence[int]
+    ) -> Tensor:
+        """r + γ·m·Q(s′,π), averaged over draws of the next action."""
+        ends, then_left = batch.terminated, None
+        if steps_left is not None:
+            ends, then_left = ends | (steps_left == 1), steps_left - 1
+        choices = (self.problem.next_choices(batch.steps, draw) for draw in draws)
+        next_values: Any = sum(q.expected(batch.next_observations, each, then_left) for each in choices)
+        return bellman_target(batch.rewards, next_values / len(draws), ends, self.spec.gamma)
+
+    def values_from(self, starts: Tensor) -> Tensor:
+        q, horizon = self.fitted(), self.spec.horizon
+        steps_left = None if horizon is None else torch.full((len(starts),), horizon, device=starts.device)
+        draws = [q.expected(starts, draw, steps_left) for draw in self.problem.choices_at(starts)]
+        return torch.stack(draws).double().mean(dim=0)
 
     def values(self) -> tuple[Tensor, list[list[str]]]:
-        starts, choices = self.problem.data.starts, self.problem.start_choices
-        values = torch.stack([self.state_values(starts, draw) for draw in choices]).double().mean(dim=(0, 2))
-        return values, [[] for _ in values]
+        values = self.values_from(self.problem.data.starts).mean(dim=1)
+        if self.is_exact:
+            return values, [[] for _ in values]
+        scale = max(self.spec.returns_to_go.std.item(), abs(self.spec.returns_to_go.mean.item()))
+        return values, [
+            [f"It has not converged: its mean Bellman residual would move the value by about {drift:+.3g}."]
+            if abs(drift) > UNSETTLED_SHARE * scale
+            else []
+            for drift in self._drifts().tolist()
+        ]
+
+    def _drifts(self) -> Tensor:
+        """For each policy, the constant that Q would have to add for its mean Bellman residual to be 0."""
+        total: Any = 0.0
+        for draw, batch in enumerate(self.problem.data.chunks()):
+            steps_left = self._random_steps_left(batch)
+            targets = self.backed_up(self.target, batch, steps_left, [draw])
+            total += (
+                (targets - self.target(batch.observations, batch.actions, steps_left)).double().sum(dim=1)
+            )
+        goes_on = (1 - 1 / self.spec.effective_horizon) * (1 - self.spec.ending_share)
+        return total / self.spec.transitions / (1 - goes_on)
+
+    def _random_steps_left(self, batch: Batch) -> Tensor | None:
+        horizon = self.spec.horizon
+        return None if horizon is None else torch.randint_like(batch.steps, 1, horizon + 1)
+
+
+class ClassicFQE(FQE):
+    """FQE as published: 256-256 ReLU, Q = f/(1−γ) on standardised rewards, AdamW at a constant rate.
+
+    Fu et al., "Benchmarks for Deep Off-Policy Evaluation", 2021. They train for 10⁶ steps; our default is
+    five time constants of the target network, 5/(target_rate·(1−γ)), and at most that.
+    """
+
+    def __init__(
+        self,
+        steps: int | None = None,
+        batch_size: int = 256,
+        learning_rate: float = 3e-4,
+        widths: Sequence[int] = (256, 256),
+        target_rate: float = 0.005,
+    ) -> None:
+        super().__init__(steps, batch_size, learning_rate, widths, target_rate, exact_tables=False)
+
+    def network(self) -> ActionValues:
+        rewards, horizon = self.spec.rewards, self.spec.effective_horizon
+        centre = 0.0 if self.spec.ending_share else rewards.mean.item() * horizon
+        return ActionValues(self.spec, self.widths, torch.relu, 0.003, centre, rewards.std.item() * horizon)
+
+    def default_steps(self) -> int:
+        return min(math.ceil(5 * self.memory / self.target_rate), 1_000_000)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        # The published decay of 1e-5 is not multiplied by the rate of 3e-4, as PyTorch's is.
+        return [group | {"weight_decay": 1e-5 / 3e-4} for group in super().parameter_groups()]
+
+    def rate_factor(self, progress: float) -> float:
+        return 1.0

@@ -1,5 +1,7 @@
 """Objectives as functions of tensors. Leading dimensions are members of a stack, and are kept."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -26,7 +28,9 @@ def beta_nll(mean: Tensor, log_variance: Tensor, target: Tensor, beta: float = 0
     return nll * torch.exp(beta * log_variance.detach())
 
 
-def flow_imbalance(logged: Tensor, following: Tensor, starting: Tensor, terminated: Tensor, gamma: float) -> Tensor:
+def flow_imbalance(
+    logged: Tensor, following: Tensor, starting: Tensor, terminated: Tensor, gamma: float
+) -> Tensor:
     """mean φ(s,a) − γ·mean m·φ(s′,a′) − (1−γ)·mean φ(s₀,a₀), from features of shape (..., batch, width).
 
     Its squared norm is RepB-SDE's IPM² under the dot-product kernel.
@@ -45,3 +49,33 @@ def dice_lagrangian(ratios: Tensor, residuals: Tensor, start_values: Tensor, gam
 def ascending(x: Tensor) -> Tensor:
     """x with its gradient negated, so that one backward pass serves both players of a saddle point."""
     return 2 * x.detach() - x
+
+
+def kernel_ipm_squared(
+    logged: Tensor,
+    following: Tensor,
+    starting: Tensor,
+    terminated: Tensor,
+    gamma: float,
+    kernel: Callable[[Tensor], Tensor],
+) -> Tensor:
+    """RepB-SDE's IPM² under any kernel: its six terms as cᵀKc over the three sets of features together."""
+    check_shapes(logged, following, starting)
+    batch, starts = logged.shape[-2], starting.shape[-2]
+    signed = [logged.new_full((batch,), 1 / batch), -gamma / batch * ~terminated]
+    weights = torch.cat([*signed, logged.new_full((starts,), (gamma - 1) / starts)])
+    return (kernel(torch.cat([logged, following, starting], dim=-2)) @ weights @ weights).clamp(min=0)
+
+
+def rbf_kernel(points: Tensor) -> Tensor:
+    """exp(−‖x − y‖²/2σ²) with σ² a quarter of the width, which suits features in [−1, 1]."""
+    norms = points.square().sum(dim=-1, keepdim=True)
+    return torch.exp((points @ points.mT - (norms + norms.mT) / 2) * (4 / points.shape[-1]))
+
+
+def group_imbalance(features: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """‖mean of the first group's features − mean of the second's‖², or 0 if either is empty."""
+    check_shapes(first, second, features.mT)
+    sizes = [group.sum(dim=-1, keepdim=True) for group in (first, second)]
+    weights = (first / sizes[0].clamp(min=1) - second / sizes[1].clamp(min=1)) * (sizes[0] * sizes[1] > 0)
+    return (weights[..., None] * features).sum(dim=-2).square().sum(dim=-1)

@@ -56,3 +56,11 @@ class StackedMlp(nn.Module):
 def move_towards(target: nn.Module, source: nn.Module, rate: float) -> None:
     """Polyak averaging."""
     torch._foreach_lerp_(list(target.parameters()), list(source.parameters()), rate)
+
+
+@torch.no_grad()
+def copy_members(target: nn.Module, source: nn.Module, members: slice) -> None:
+    """Fill a stack with some members of another, repeated as often as they fit."""
+    for weight, original in zip(target.parameters(), source.parameters(), strict=True):
+        chosen = original[members]
+        weight.view(-1, *chosen.shape).copy_(chosen)

@@ -1,8 +1,8 @@
 """The base of everything that is fitted on a problem."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, Self, TypeVar
 
 import torch
 from lightning.pytorch import LightningModule
@@ -10,11 +10,14 @@ from torch import Tensor, nn
 
 from datamodules.errors import InputError
 from datamodules.problem import Problem
-from datamodules.seeding import seeded
+from datamodules.seeding import reseed, seeded
 from datamodules.spec import Spec
 from datamodules.transitions import Batch, Stretch
+from lightning_modules.settings import instantiate
 
 CHECKPOINT_FORMAT = 1
+
+AnyStage = TypeVar("AnyStage", bound="Stage")
 
 
 class Stage(LightningModule):
@@ -59,11 +62,25 @@ class Stage(LightningModule):
     def parameter_groups(self) -> list[dict[str, Any]]:
         """AdamW's groups for this stage's own networks."""
         own = (child for child in self.children() if child is not self.stages)
-        return [{"params": [weight for child in own for weight in child.parameters() if weight.requires_grad]}]
+        return [
+            {"params": [weight for child in own for weight in child.parameters() if weight.requires_grad]}
+        ]
 
     def rate_factor(self, progress: float) -> float:
         """A short warm-up, then a cosine down to 0."""
         return min(1.0, progress / 0.03) * (1 + math.cos(math.pi * progress)) / 2
+
+    # Its settings and its stages
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> Self:
+        """An instance from settings that a user typed: their names and types are checked."""
+        return instantiate(cls, settings)
+
+    def stage(self, name: str, kind: type[AnyStage]) -> AnyStage:
+        stage = self.stages[name]
+        assert isinstance(stage, kind)
+        return stage
 
     # Binding to a problem
 
@@ -102,8 +119,8 @@ class Stage(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer | None:
         groups = [
-            {"peak": stage.learning_rate, "weight_decay": 0.0} | group
-            for stage in self.all_stages()
+            {"stage": index, "peak": stage.learning_rate, "weight_decay": 0.0} | group
+            for index, stage in enumerate(self.all_stages())
             if stage.default_steps()
             for group in stage.parameter_groups()
         ]
@@ -113,10 +130,17 @@ class Stage(LightningModule):
         self.problem.plan = self.plan(self.trainer.max_steps)
 
     def training_step(self, batch: Batch) -> Tensor:
-        stage = next(stage for stage in self.all_stages() if stage.steps_done < stage.steps_planned)
+        index, stage = next(
+            (index, stage)
+            for index, stage in enumerate(self.all_stages())
+            if stage.steps_done < stage.steps_planned
+        )
         factor = stage.rate_factor((stage.steps_done + 0.5) / stage.steps_planned)
         for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = group["peak"] * factor  # the other stages have no gradient, and stay as they are
+            group["lr"] = group["peak"] * factor if group["stage"] == index else 0.0
+        reseed(
+            batch.steps.device, self.problem.seed, self.global_rank, stage.purpose, "noise", stage.steps_done
+        )
         stage.before_step()
         loss = stage.loss(batch)
         stage.steps_done += 1
@@ -166,7 +190,7 @@ def require(holds: bool, setting: str, value: object, wanted: str) -> None:
 
 
 def _check_same_problem(fitted: Spec, given: Spec) -> None:
-    for field in ("policies", "gamma", "observation_shape", "action_count", "has_probabilities"):
+    for field in ("policies", "gamma", "horizon", "observation_shape", "action_count", "has_probabilities"):
         if getattr(fitted, field) != getattr(given, field):
             raise InputError(
                 f"The estimator was fitted with {field} {getattr(fitted, field)}, and this problem has "

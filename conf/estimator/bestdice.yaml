@@ -1,0 +1,3 @@
+# BestDICE: positive, normalised occupancy ratios
+model:
+  class_path: lightning_modules.BestDICE

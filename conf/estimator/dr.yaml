@@ -1,0 +1,3 @@
+# Doubly robust
+model:
+  class_path: lightning_modules.DR

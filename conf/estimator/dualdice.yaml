@@ -1,0 +1,3 @@
+# DualDICE: occupancy ratios from a saddle point
+model:
+  class_path: lightning_modules.DualDICE

@@ -1,0 +1,3 @@
+# Fitted Q evaluation, tuned
+model:
+  class_path: lightning_modules.FQE

@@ -1,0 +1,3 @@
+# Importance sampling of whole episodes
+model:
+  class_path: lightning_modules.IS

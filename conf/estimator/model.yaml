@@ -1,0 +1,3 @@
+# Rollouts in a model fitted by maximum likelihood
+model:
+  class_path: lightning_modules.Model

@@ -1,0 +1,3 @@
+# Importance sampling per step
+model:
+  class_path: lightning_modules.PDIS

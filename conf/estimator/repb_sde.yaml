@@ -1,0 +1,3 @@
+# RepB-SDE: the model, balanced over the discounted occupancy
+model:
+  class_path: lightning_modules.RepBSDE

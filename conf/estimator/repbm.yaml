@@ -1,0 +1,3 @@
+# RepBM: the model, balanced step by step
+model:
+  class_path: lightning_modules.RepBM

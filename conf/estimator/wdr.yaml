@@ -1,0 +1,3 @@
+# Weighted doubly robust
+model:
+  class_path: lightning_modules.WDR

@@ -1,0 +1,3 @@
+# Weighted importance sampling per step
+model:
+  class_path: lightning_modules.WPDIS

@@ -1,0 +1,49 @@
+"""The floor that an estimator must beat."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from datamodules.discount import total_weight
+from datamodules.policies.candidate import Candidate
+from datamodules.problem import Problem
+from lightning_modules.estimator import Estimator
+
+UNSEEN_SHARE = 0.01
+
+
+class Behaviour(Estimator):
+    """The log's own mean return, for every policy."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def refusal(self, problem: Problem, candidate: Candidate) -> str | None:
+        return None
+
+    def values(self) -> tuple[Tensor, list[list[str]]]:
+        mean = discounted_rewards(self.problem).sum() / self.problem.log.episodes
+        return mean.expand(len(self.spec.policies)), [cut_short(self.problem) for _ in self.spec.policies]
+
+
+def discounts(problem: Problem) -> Tensor:
+    """γᵗ at each logged step, and 0 past the horizon."""
+    times = problem.log.times
+    return torch.from_numpy(problem.gamma**times * (times < (problem.horizon or np.inf)))
+
+
+def discounted_rewards(problem: Problem) -> Tensor:
+    return discounts(problem) * torch.tensor(problem.log.rewards)
+
+
+def cut_short(problem: Problem) -> list[str]:
+    """A warning for estimators that only sum logged rewards, if time limits hide part of the value."""
+    log, whole = problem.log, problem.spec.effective_horizon
+    lengths = log.lengths[~log.terminated]
+    unseen = np.maximum(1 - total_weight(problem.gamma, lengths) / whole, 0).sum() / log.episodes
+    if unseen <= UNSEEN_SHARE:
+        return []
+    return [
+        f"It saw only {int(np.median(lengths)):,} steps of the episodes that a time limit cut, and leaves out "
+        f"their later rewards: up to {unseen:.0%} of the discount's weight."
+    ]

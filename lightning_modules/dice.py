@@ -1,0 +1,158 @@
+"""DICE: estimates ζ(s,a), the ratio of the policy's discounted occupancy to the log's, and reweights rewards.
+
+Where episodes end, the occupancy's mass is below 1, but mean ζ·c is still 1 with c = (1 − γ·m)/(1 − γ): an
+ending stands for all the steps of an absorbing state. So c takes the place of 1 in every normalisation.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from datamodules.policies.candidate import Candidate
+from datamodules.problem import Problem
+from datamodules.transitions import Batch
+from lightning_modules.action_values import ActionValues
+from lightning_modules.estimator import Estimator
+from lightning_modules.losses import ascending, bellman_target, dice_lagrangian
+from lightning_modules.networks import normalised_silu
+from lightning_modules.table import Table
+
+COLLAPSED_SPREAD = 0.05
+MASS_ERROR = 0.2
+
+
+class DualDICE(Estimator):
+    """min over ν, max over ζ of (1−γ)·mean ν(s₀,π) + mean[ζ·(γ·m·ν(s′,π) − ν(s,a)) − ζ²/2]; gives mean ζ·r/(1−γ).
+
+    Nachum, Chow, Dai and Li, "DualDICE", 2019, with ν's sign turned to match BestDICE's.
+
+    Args:
+        learning_rate: Adam's peak rate for ν. That for ζ is `ratio_rate`.
+        widths: Of the hidden layers of ν and of ζ.
+        exact_tables: Solve a log of few states and actions in closed form, with no network.
+    """
+
+    def __init__(
+        self,
+        steps: int | None = None,
+        batch_size: int = 256,
+        learning_rate: float = 1e-3,
+        ratio_rate: float = 3e-3,
+        widths: Sequence[int] = (64, 64),
+        exact_tables: bool = True,
+    ) -> None:
+        super().__init__(steps, batch_size, learning_rate)
+        self.save_hyperparameters()
+        self.ratio_rate, self.widths, self.exact_tables = ratio_rate, widths, exact_tables
+
+    @property
+    def is_exact(self) -> bool:
+        return self.exact_tables and self.spec.is_tabular
+
+    def refusal(self, problem: Problem, candidate: Candidate) -> str | None:
+        if problem.horizon is not None:
+            return "DICE estimates a discounted occupancy, and cannot stop it at a horizon. Use fqe or model."
+        return super().refusal(problem, candidate)
+
+    def build(self) -> None:
+        if self.default_steps():
+            scale = math.sqrt(self.spec.effective_horizon)
+            self.nu = ActionValues(self.spec, self.widths, normalised_silu, last_gain=0.1, scale=scale)
+            self.zeta = ActionValues(self.spec, self.widths, normalised_silu, last_gain=0.1, centre=1.0)
+
+    def default_steps(self) -> int:
+        return 0 if self.is_exact or self.spec.horizon else 4000
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        (every,) = super().parameter_groups()
+        ratios = set(self.zeta.parameters())
+        return [
+            {"params": [weight for weight in every["params"] if weight not in ratios], "betas": (0.0, 0.99)},
+            {"params": list(self.zeta.parameters()), "peak": self.ratio_rate, "betas": (0.0, 0.99)},
+        ]
+
+    def ratios(self, batch: Batch) -> Tensor:
+        return self.zeta(batch.observations, batch.actions)
+
+    def bonus(self, batch: Batch) -> Tensor:
+        """What the residual holds besides ν."""
+        return torch.zeros_like(batch.rewards)
+
+    def loss(self, batch: Batch) -> Tensor:
+        problem, gamma = self.problem, self.spec.gamma
+        next_values = self.nu.expected(
+            batch.next_observations, problem.next_choices(batch.steps, self.steps_done)
+        )
+        targets = bellman_target(self.bonus(batch), next_values, batch.terminated, gamma)
+        residuals = targets - self.nu(batch.observations, batch.actions)
+        start_values = self.nu.expected(*problem.random_starts(len(batch.steps)))
+        return dice_lagrangian(ascending(self.ratios(batch)), residuals, start_values, gamma).sum()
+
+    def values(self) -> tuple[Tensor, list[list[str]]]:
+        data = self.problem.data
+        if self.is_exact:
+            ratios = Table(self.problem).ratios()
+        else:
+            ratios = torch.cat([self.ratios(batch) for batch in data.chunks()], dim=1).double()
+        rewards, masses = (
+            data.rewards[data.usable].double(),
+            self.masses(data.terminated[data.usable]).double(),
+        )
+        spreads, totals = ratios.std(dim=1, correction=0).tolist(), (ratios * masses).mean(dim=1).tolist()
+        warnings = [self._warnings(spread, total) for spread, total in zip(spreads, totals, strict=True)]
+        return self.average(ratios, rewards, masses) * self.spec.effective_horizon, warnings
+
+    def average(self, ratios: Tensor, rewards: Tensor, masses: Tensor) -> Tensor:
+        """Rewards are centred first, so that an error in the ratios' total does not scale their mean."""
+        return (ratios * (rewards - self.mean_reward * masses)).mean(dim=1) + self.mean_reward
+
+    @property
+    def mean_reward(self) -> float:
+        """The log's, for a unit of mass."""
+        gamma = self.spec.gamma
+        return self.spec.rewards.mean.item() * (1 - gamma) / (1 - gamma * (1 - self.spec.ending_share))
+
+    def masses(self, terminated: Tensor) -> Tensor:
+        return torch.where(terminated, self.spec.effective_horizon, 1.0)
+
+    def _warnings(self, spread: float, total: float) -> list[str]:
+        if self.is_exact:
+            return []
+        if abs(total - 1) > MASS_ERROR:
+            return [f"It has not converged: its ratios give the occupancy a mass of {total:.2f}, not 1."]
+        if spread < COLLAPSED_SPREAD:
+            return [
+                "Its ratios collapsed to 1, so this is the log's own value. That is right only for the logger."
+            ]
+        return []
+
+
+class BestDICE(DualDICE):
+    """DualDICE with the reward in the residual, ζ ≥ 0, and a multiplier λ that holds the mass at 1.
+
+    It adds λ + mean ζ·(r − λ·c) to DualDICE's objective, and gives Σζr / Σζc / (1−γ).
+    Yang, Nachum, Dai, Li and Schuurmans, "Off-Policy Evaluation via the Regularized Lagrangian", 2020.
+    """
+
+    def build(self) -> None:
+        super().build()
+        if self.default_steps():
+            self.multipliers = torch.nn.ParameterList([torch.zeros(len(self.spec.policies), 1)])
+
+    def ratios(self, batch: Batch) -> Tensor:
+        return super().ratios(batch).square()
+
+    def bonus(self, batch: Batch) -> Tensor:
+        masses = self.masses(batch.terminated)
+        scale = self.spec.rewards.std.item()
+        rewards = (batch.rewards - (0.0 if self.spec.ending_share else self.mean_reward)) / scale
+        return rewards - self.multipliers[0] * masses
+
+    def loss(self, batch: Batch) -> Tensor:
+        return super().loss(batch) + self.multipliers[0].sum()
+
+    def average(self, ratios: Tensor, rewards: Tensor, masses: Tensor) -> Tensor:
+        return (ratios * rewards).mean(dim=1) / (ratios * masses).mean(dim=1)

@@ -1,0 +1,84 @@
+"""When episodes end: by a rule that is given, or else by a classifier."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import silu, softplus
+
+from datamodules.spec import Spec
+from datamodules.transitions import Batch
+from lightning_modules.features import Features
+from lightning_modules.networks import StackedMlp
+from lightning_modules.stage import Stage
+
+ENDINGS_IN_A_BATCH = 64
+
+
+def follows_rule(spec: Spec) -> bool:
+    """A categorical head can reach only the states that the log shows, so a rule needs to see those."""
+    return spec.has_ending_rule and (spec.knows_endings_observations or not spec.is_finite)
+
+
+def ends_on_arrival(spec: Spec) -> bool:
+    """Whether an ending is decided from the next observation, or before it from (s,a) alone."""
+    return follows_rule(spec) or (spec.knows_endings_observations and not spec.is_finite)
+
+
+class Endings(Stage):
+    """Cross-entropy, with endings drawn apart and weighted back, so that rare ones are in every batch."""
+
+    def __init__(self, steps: int | None = None, batch_size: int = 512, learning_rate: float = 1e-2) -> None:
+        super().__init__(steps, batch_size, learning_rate)
+        self.save_hyperparameters()
+
+    def default_steps(self) -> int:
+        return 2000 if 0 < self.spec.ending_share < 1 and not follows_rule(self.spec) else 0
+
+    def build(self) -> None:
+        if self.default_steps():
+            self.features = Features(self.spec)
+            inputs = (
+                self.features.observation_size * (1 + ends_on_arrival(self.spec)) + self.features.action_size
+            )
+            self.mlp = StackedMlp(1, [inputs, 64, 64, 1], silu, last_gain=0.1)
+
+    def loss(self, batch: Batch) -> Tensor:
+        data, share = self.problem.data, self.spec.ending_share
+        picks = torch.randint(len(data.endings), (ENDINGS_IN_A_BATCH,), device=data.endings.device)
+        both = data[torch.cat([batch.steps, data.endings[picks]])]
+        logits = self._logits(both.observations, both.actions, both.next_observations)
+        drawn, ending = logits.split([len(batch.steps), ENDINGS_IN_A_BATCH])
+        return (softplus(drawn) * ~batch.terminated).mean() / share + softplus(-ending).mean()
+
+    def chances(self, observations: Tensor, actions: Tensor, next_observations: Tensor) -> Tensor:
+        """That each step ends its episode."""
+        if follows_rule(self.spec):
+            return self.problem.ends(next_observations).float()
+        if not self.default_steps():
+            return torch.full((len(observations),), self.spec.ending_share, device=observations.device)
+        return self._logits(observations, actions, next_observations).sigmoid()
+
+    def warnings(self) -> list[str]:
+        """Whether the rule fits the log."""
+        if not follows_rule(self.spec):
+            return [
+                "The log lacks the observations that end its episodes, so the ending rule was not used."
+            ] * (self.spec.has_ending_rule)
+        wrong = sum(
+            int(((self.problem.ends(batch.next_observations) != batch.terminated) & batch.has_next).sum())
+            for batch in self.problem.data.chunks()
+        )
+        endings = len(self.problem.data.endings)
+        if wrong <= 0.05 * endings:
+            return []
+        return [
+            f"The ending rule disagrees with the log on {wrong:,} steps; the log has {endings:,} endings."
+        ]
+
+    def _logits(self, observations: Tensor, actions: Tensor, next_observations: Tensor) -> Tensor:
+        parts = [self.features.of_observations(observations), self.features.of_actions(actions)]
+        if ends_on_arrival(self.spec):
+            parts.append(self.features.of_observations(next_observations))
+        share = self.spec.ending_share
+        return self.mlp(torch.cat(parts, dim=1))[0, :, 0] + math.log(share / (1 - share))

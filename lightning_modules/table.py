@@ -1,0 +1,110 @@
+"""Exact answers for a log of few states and discrete actions, from its counts."""
+
+import torch
+from torch import Tensor
+
+from datamodules.problem import Problem
+from lightning_modules.features import Features
+
+MOST_ENTRIES = 5_000_000  # of one policy's Q, over all the steps of a horizon
+
+
+def state_probabilities(problem: Problem, features: Features) -> tuple[Tensor, Tensor]:
+    """An observation for each state, and the policies' probabilities there: (policies, states, actions)."""
+    states = features.category(problem.data.observations)
+    rows = states.new_zeros(len(features.categories))
+    rows.scatter_reduce_(0, states, torch.arange(len(states), device=states.device), "amax")
+    return problem.data.observations[rows], problem.choices[0][:, rows].double()
+
+
+def solve_chain(rewards: Tensor, moves: Tensor, gamma: float, horizon: int | None) -> Tensor:
+    """V of a Markov chain, with 0 to `horizon` steps left, or in one row if there is no horizon."""
+    if horizon is None:
+        return torch.linalg.solve(torch.eye(len(moves)).to(moves) - gamma * moves, rewards)[None]
+    values = [torch.zeros_like(rewards)]
+    for _ in range(horizon):
+        values.append(rewards + gamma * moves @ values[-1])
+    return torch.stack(values)
+
+
+class Table:
+    """The Markov chain that each policy makes of the log's transitions.
+
+    An action that the log never tried in a state stands for the logged actions there, and a state that
+    the log never left stands for its average step.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.spec, data = problem.spec, problem.data
+        self.features = Features(self.spec).to(data.rows.device)
+        self.size = len(self.spec.categories)
+        self.steps = data[data.usable]
+        self.states = self.features.category(self.steps.observations)
+        self.next_states = self.features.category(self.steps.next_observations)
+        self.starts = self.features.category(data.starts)
+        self.pairs = self.states * self.spec.action_count + self.steps.actions
+        self.counts = self.pairs.bincount(minlength=self.size * self.spec.action_count).view(self.size, -1)
+        self.visits = self.counts.sum(dim=1, keepdim=True)
+        self.probabilities = state_probabilities(problem, self.features)[1]
+
+    def q(self) -> Tensor:
+        """(policies, steps left − 1, states, actions), with one row of steps left if there is no horizon."""
+        tables = []
+        for probabilities in self.probabilities:
+            values = solve_chain(
+                *self._chain(self._shares(probabilities)), self.spec.gamma, self.spec.horizon
+            )
+            tables.append(torch.stack([self._backed_up(row) for row in values[: self.spec.horizon]]))
+        return torch.stack(tables)
+
+    def ratios(self) -> Tensor:
+        """(policies, usable steps): d^π(s,a) / d^D(s,a)."""
+        starts = self.starts.bincount(minlength=self.size).double() / len(self.starts)
+        gamma, ratios = self.spec.gamma, []
+        for probabilities in self.probabilities:
+            shares = self._shares(probabilities)
+            occupancy = solve_chain((1 - gamma) * starts, self._chain(shares)[1].T, gamma, None)[0]
+            never_left = occupancy[self.visits[:, 0] == 0].sum()
+            ratios.append(occupancy[self.states] * shares * len(shares) + never_left)
+        return torch.stack(ratios)
+
+    def _shares(self, probabilities: Tensor) -> Tensor:
+        """The chance that the policy, in each step's state, takes that very step."""
+        untried = (probabilities * (self.counts == 0)).sum(dim=1, keepdim=True)
+        return (probabilities / self.counts + untried / self.visits).flatten()[self.pairs]
+
+    def _chain(self, shares: Tensor) -> tuple[Tensor, Tensor]:
+        """Each state's expected reward, and its chances of going on to each other."""
+        goes_on = (~self.steps.terminated).double()
+        rewards = self.states.bincount(shares * self.steps.rewards, self.size)
+        moves = (self.states * self.size + self.next_states).bincount(shares * goes_on, self.size**2)
+        average_move = self.next_states.bincount(goes_on, self.size) / len(shares)
+        left = self.visits > 0
+        return (
+            rewards.where(left[:, 0], self.steps.rewards.mean()),
+            moves.view(self.size, -1).where(left, average_move),
+        )
+
+    def _backed_up(self, values: Tensor) -> Tensor:
+        targets = self.steps.rewards + self.spec.gamma * values[self.next_states] * ~self.steps.terminated
+        sums = self.pairs.bincount(targets, self.counts.numel()).view_as(self.counts)
+        by_state = (sums.sum(dim=1, keepdim=True) / self.visits).where(self.visits > 0, targets.mean())
+        return (sums / self.counts).where(self.counts > 0, by_state)
+
+
+class TableValues:
+    """Looks up a table's exact Q, as `ActionValues` computes its own."""
+
+    def __init__(self, problem: Problem) -> None:
+        table = Table(problem)
+        self.features, self.q = table.features, table.q()
+
+    def __call__(self, observations: Tensor, actions: Tensor, steps_left: Tensor | None) -> Tensor:
+        return self.q[:, _row(steps_left), self.features.category(observations), actions]
+
+    def expected(self, observations: Tensor, choices: Tensor, steps_left: Tensor | None) -> Tensor:
+        return (self.q[:, _row(steps_left), self.features.category(observations)] * choices).sum(dim=2)
+
+
+def _row(steps_left: Tensor | None) -> Tensor | int:
+    return 0 if steps_left is None else steps_left - 1

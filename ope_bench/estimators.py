@@ -1,0 +1,59 @@
+"""From an estimator's name, YAML file or class path, and a user's settings, to an instance."""
+
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from datamodules.errors import InputError
+from datamodules.policies.sources import load_callable
+from datamodules.storage import digest, file_sha256
+from lightning_modules.stage import Stage
+from ope_bench import conf_files
+
+AnyStage = TypeVar("AnyStage", bound=Stage)
+
+
+def make(
+    source: str, settings: Mapping[str, Any], base: type[AnyStage], folder: str = "estimator"
+) -> AnyStage:
+    """`source` is a name in conf/`folder`, a YAML file, `package.module.Class` or `FILE.py:Class`."""
+    if "." in source and not source.lower().endswith((".yaml", ".yml")) or ":" in source:
+        class_path, defaults = source, {}
+    else:
+        path = conf_files.find(folder, source)
+        model = conf_files.read(path).get("model")
+        if not isinstance(model, dict) or not isinstance(model.get("class_path"), str):
+            raise InputError(f"{path}: it has no key 'model.class_path'. Name the estimator's class there.")
+        class_path, defaults = model["class_path"], model.get("init_args") or {}
+    kind: Any = load_callable(class_path if ":" in class_path else ":".join(class_path.rsplit(".", 1)))
+    if not (isinstance(kind, type) and issubclass(kind, base)):
+        raise InputError(f"{class_path} is no subclass of {base.__module__}.{base.__name__}. Make it one.")
+    stage = kind.from_settings({**defaults, **settings})
+    stage.save_hyperparameters({**defaults, **settings, **stage.hparams})  # in case the class saves none
+    return stage
+
+
+def identity(stage: Stage) -> str:
+    """A hash of what a stage does: its class, its settings, its stages, and its code if that is a user's."""
+    kind = type(stage)
+    is_ours = kind.__module__.partition(".")[0] == "lightning_modules"
+    code = None if is_ours else _code_hash(kind)
+    parts = [identity(part) for part in stage.stages.values() if isinstance(part, Stage)]
+    return digest([kind.__qualname__, code, repr(sorted(plain(dict(stage.hparams)).items())), parts])
+
+
+def plain(value: Any) -> Any:
+    """Settings as YAML and JSON hold them."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value if value is None or isinstance(value, bool | int | float | str) else repr(value)
+
+
+def _code_hash(kind: type) -> str:
+    try:
+        return file_sha256(Path(inspect.getfile(kind)))
+    except (TypeError, OSError):  # typed at a prompt
+        return str(id(kind))
