@@ -74,26 +74,33 @@ def _continued_episodes(log: Log) -> str | None:
         return None
     continued = continuity.ends_at_next_start(log)
     if continuity.is_tabular(log):
-        if not _beats_chance(log, continued):
-            return None
+        continued = _tabular_continuations(log)
     elif not log.complete[:-1].any() and _flows_across_endings(log):
         continued = np.ones_like(continued)
     if continued.mean() < 0.5:
         return None
     episode = continued.argmax() + 1
     return (
-        f"{continued.sum()} of {log.episodes} episodes continue the one before, first "
+        f"{continued.mean():.0%} of the episodes continue the one before, first "
         f"{_start(log, episode)}. Their first rows are no start states, yet values are averaged over them."
     )
 
 
-def _beats_chance(log: Log, continued: np.ndarray) -> bool:
-    """Whether final states meet the following start more often than they would meet any start."""
-    rows = np.append(log.rows[log.last_steps[:-1]] + 1, log.rows[log.first_steps[1:]])
-    ids = continuity.state_ids(log, rows)
-    finals, starts = (np.bincount(half, minlength=ids.max() + 1) / len(half) for half in np.split(ids, 2))
-    chance = finals @ starts
-    return continued.mean() > chance + max(0.2, 4 * np.sqrt(chance * (1 - chance) / len(continued)))
+def _tabular_continuations(log: Log) -> np.ndarray:
+    """Whether each start follows on from the ending before it, if far more do than would by chance."""
+    ends = log.last_steps[:-1][: continuity.SAMPLE_STEPS]
+    inner = continuity.inner_steps(log)[: 5 * continuity.SAMPLE_STEPS]
+    rows = (log.rows[ends], log.rows[ends] + 1, log.rows[ends + 1], log.rows[inner], log.rows[inner + 1])
+    ids = continuity.state_ids(log, np.concatenate(rows))
+    lasts, finals, starts, before, after = np.split(ids, np.cumsum([len(each) for each in rows[:-1]]))
+
+    def follow(starts: np.ndarray) -> np.ndarray:
+        seen_move = np.isin(lasts * len(ids) + starts, before * len(ids) + after)
+        return np.where(log.complete[: len(ends)], finals == starts, seen_move)
+
+    rng = np.random.default_rng(0)
+    own, chance = follow(starts), np.mean([follow(rng.permutation(starts)) for _ in range(10)])
+    return own & (own.mean() > chance + max(0.2, 4 * np.sqrt(chance * (1 - chance) / len(ends))))
 
 
 def _flows_across_endings(log: Log) -> bool:

@@ -20,15 +20,18 @@ def read_arrow(path: Path, name: str, allowance: Allowance) -> Any:
                 file = parquet.ParquetFile(source)
                 groups = map(file.metadata.row_group, range(file.num_row_groups))
                 values = sum(group.column(i).num_values for group in groups for i in range(group.num_columns))
-                allowance.take(name, (values,), 1, source.size())
-                allowance.take(name, (values,), 7)  # a value takes up to 8 bytes, and far less when packed
+                rows = max(file.metadata.num_rows, 1)
+                allowance.take(name, (rows, values // rows), 1, source.size())
+                allowance.take_bytes(
+                    name, 7 * values
+                )  # a value takes up to 8 bytes, and far less when packed
                 # Kept as a dictionary, a long text that every row repeats is held once.
                 texts = [field.name for field in file.schema_arrow if "string" in str(field.type)]
                 file = parquet.ParquetFile(source, read_dictionary=texts, page_checksum_verification=True)
                 table = file.read(use_threads=False)
             else:
                 table = arrow.ipc.open_file(source).read_all()
-                allowance.take(name, (table.nbytes,), 1)
+                allowance.take_bytes(name, table.nbytes)
         table.validate(full=True)
     except (OSError, arrow.ArrowException) as error:
         raise InputError(f"'{name}' is damaged or cut short. Write or download it again.") from error

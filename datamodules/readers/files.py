@@ -84,7 +84,7 @@ def _read_table(path: Path, start: bytes, options: Options) -> Log:
         frame = read_arrow(path, path.name, Allowance()).to_pandas(ignore_metadata=True, use_threads=False)
         return read_frame(frame, options, SIGNATURES[start[:4]])
     size = path.stat().st_size
-    Allowance().take(path.name, (size,), 1)
+    Allowance().take_bytes(path.name, size)
     text = as_utf8(_unpacked(path, size) if start.startswith(b"\x1f\x8b") else path.read_bytes())
     if re.match(rb"\s*[{[]\s*[{\"]", text) or len(re.findall(rb"[\0-\x08]", text[:1024])) > 1:
         raise InputError(f"This is not a known kind of log. {KINDS}")
@@ -95,7 +95,7 @@ def _unpacked(path: Path, size: int) -> bytes:
     blocks, allowance = [], Allowance()
     with gzip.open(path) as stream:
         while block := stream.read(2**20):
-            allowance.take(path.name, (len(block),), 1)
+            allowance.take_bytes(path.name, len(block))
             if allowance.used > max(SMALL_BYTES, MAX_TEXT_EXPANSION * size):
                 raise InputError(f"It unpacks to over {MAX_TEXT_EXPANSION} times its size. Unpack it first.")
             blocks.append(block)

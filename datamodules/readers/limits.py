@@ -7,6 +7,7 @@ from pathlib import Path
 
 from datamodules.errors import InputError
 
+MAX_ROWS = 200_000_000
 MAX_ACTION_COUNT = 100_000
 MAX_CATEGORIES = 1_000  # of one feature in a table
 MAX_COLUMNS = 20_000  # of a table
@@ -23,12 +24,20 @@ class Allowance:
         self.used = 0
 
     def take(self, name: str, shape: Sequence[int], item_bytes: int, stored_bytes: int | None = None) -> None:
+        """Count an array whose first axis is its rows, and which takes `stored_bytes` in its file."""
         size = math.prod(shape) * item_bytes
         if stored_bytes is not None and size > max(SMALL_BYTES, MAX_EXPANSION * stored_bytes):
             raise InputError(
                 f"'{name}' declares the shape {tuple(shape)}, or {size:,} bytes, but the file holds only "
                 f"{stored_bytes:,} bytes for it. Write or download the file again."
             )
+        if shape and shape[0] > MAX_ROWS:
+            raise InputError(
+                f"'{name}' has {shape[0]:,} rows. The limit is {MAX_ROWS:,}: use fewer episodes."
+            )
+        self.take_bytes(name, size)
+
+    def take_bytes(self, name: str, size: int) -> None:
         self.used += size
         if self.used > self.limit:
             raise InputError(

@@ -37,7 +37,8 @@ class Options:
         _check_count("--episode-limit", self.episode_limit, 10**12)
         _check_count("--action-count", self.action_count, MAX_ACTION_COUNT)
         for rivals in (
-            ("one_step", "endings", "episode_limit"),
+            ("one_step", "endings"),
+            ("one_step", "episode_limit"),
             ("action_count", "action_names", "continuous_actions"),
         ):
             if len(given := self._given(*rivals)) > 1:

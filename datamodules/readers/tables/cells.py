@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -129,7 +130,7 @@ class Table:
 
 def label(cell: Any) -> str:
     """A category's name. 2.0 is 2, since a column with blanks turns whole numbers into floats."""
-    return re.sub(r"^(-?[0-9]+)[.,]0+$", r"\1", str(cell).strip())
+    return re.sub(r"^(-?[0-9]+)[.,]0+$", r"\1", unicodedata.normalize("NFKC", str(cell)).strip())
 
 
 def in_order(labels: Sequence[str]) -> list[str]:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from datamodules.errors import InputError
 from datamodules.log import Places
+from datamodules.readers.limits import Allowance
 from datamodules.readers.options import Options
 from datamodules.readers.tables.cells import Table
 from datamodules.readers.tables.numerals import evident_mark
@@ -58,6 +59,7 @@ def read_cells(text: bytes, header: Header, roles: Roles, options: Options) -> T
         raise InputError(f"The file is damaged: line {line} holds zero bytes. Write or download it again.")
     used = {key for group in roles.values() for key in group}
     positions = {index: key for index, key in enumerate(header.keys) if key in used}
+    Allowance().take("the table", (text.count(b"\n"), len(positions)), 16)  # as read, and as arranged
     lines = _check_lines(text, header)
     mark = options.mark or _find_mark(text, header, positions)
     with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):

@@ -171,7 +171,7 @@ def _renumbered(codes: np.ndarray, labels: list[str], categories: list[str]) -> 
 def near_twins(name: str, categories: list[str]) -> list[str]:
     seen: dict[str, str] = {}
     for category in categories:
-        if (twin := seen.setdefault(category.casefold(), category)) != category:
+        if (twin := seen.setdefault("".join(category.casefold().split()).rstrip("."), category)) != category:
             return [
                 f"'{name}' has both '{twin}' and '{category}'. If they are one category, spell them alike."
             ]
