@@ -11,6 +11,7 @@ from torch.distributions import Distribution
 from torch.nn.functional import one_hot
 
 from datamodules.errors import InputError
+from datamodules.policies.clipped_normal import ClippedNormal
 from datamodules.spaces import ActionSpace, Box, Discrete
 
 Policy = Callable[[Tensor], Distribution | Tensor]
@@ -20,12 +21,22 @@ EndingRule = Callable[[Tensor], Tensor]
 """From a batch of next observations to whether each one ends its episode."""
 
 EDGE = 1e-6  # of the half-range: how far `move_inside` moves an action
+MOST_CLIPPED = 1e-4  # of a policy's actions: importance sampling then misses 1% of 100-step episodes
+DENSITY_ROWS = 8192
 
 
 def move_inside(actions: Tensor, low: Tensor, high: Tensor) -> Tensor:
     """Move actions off the bounds, where a squashed policy has no density."""
     margin = (EDGE * (high - low) / 2).nan_to_num(posinf=0.0)
     return actions.clamp(torch.nextafter(low + margin, high), torch.nextafter(high - margin, low))
+
+
+def discrete_probabilities(output: Distribution | Tensor) -> Tensor | None:
+    """Each action's probability, along the last axis, if this is a distribution over discrete actions."""
+    if isinstance(output, torch.distributions.Bernoulli):
+        return torch.stack([1 - output.probs, output.probs], dim=-1).float()
+    is_discrete = isinstance(output, Distribution) and output.has_enumerate_support
+    return output.probs.float() if is_discrete and hasattr(output, "probs") else None
 
 
 class Candidate:
@@ -45,6 +56,13 @@ class Candidate:
     def is_deterministic(self, observations: Tensor) -> bool:
         return isinstance(self._call(observations), Tensor)
 
+    def why_no_density(self, observations: Tensor) -> str | None:
+        """Why `log_prob` cannot weigh logged actions at these observations, if it cannot."""
+        if isinstance(self.space, Discrete):
+            return None
+        sample = observations[:: math.ceil(len(observations) / DENSITY_ROWS)]
+        return _why_no_density(self._call(sample), MOST_CLIPPED)
+
     def sample(self, observations: Tensor) -> Tensor:
         """One action for each observation: (batch,) integers, or (batch, size) floats."""
         return self.samples(observations, 1)[0]
@@ -63,11 +81,8 @@ class Candidate:
         output, batch, count = self._call(observations), len(observations), self.space.count
         if isinstance(output, Tensor):
             return one_hot(self._as_choices(output, batch, count), count).float().to(observations.device)
-        if not output.has_enumerate_support or not hasattr(output, "probs"):
+        if (probs := discrete_probabilities(output)) is None:
             raise self._misfit(f"returns a {type(output).__name__}", "Return a Categorical.")
-        probs = output.probs.float()
-        if isinstance(output, torch.distributions.Bernoulli):
-            probs = torch.stack([1 - probs, probs], dim=-1)
         if tuple(probs.shape) not in ((batch, count), (batch, 1, count)):
             raise self._misfit(
                 f"gives probabilities of shape {tuple(probs.shape)} for {batch} observations",
@@ -80,8 +95,9 @@ class Candidate:
         if isinstance(self.space, Discrete):
             return self.probabilities(observations).gather(1, actions[:, None])[:, 0].log()
         output, batch = self._call(observations), len(observations)
-        if isinstance(output, Tensor):
-            raise self._misfit("is deterministic and has no density", "Return a distribution.")
+        if reason := _why_no_density(output, 100 * MOST_CLIPPED):  # one batch may be far from the mean
+            raise InputError(f"Policy '{self.name}': {reason}")
+        assert isinstance(output, Distribution)
         possible = output.sample()
         given = actions.to(possible).reshape(possible.shape)
         inside = _in_support(output, given).reshape(batch, -1).all(dim=1)
@@ -95,6 +111,8 @@ class Candidate:
         device = next((weight.device for weight in weights), torch.device("cpu"))
         try:
             output: Any = self.policy(observations.to(device, copy=True))  # the policy may write into it
+        except InputError as error:
+            raise InputError(f"Policy '{self.name}': {error}") from error
         except Exception as error:
             raise InputError(
                 f"Policy '{self.name}' failed on {observations.dtype} observations of shape "
@@ -124,7 +142,8 @@ class Candidate:
         if tuple(actions.shape) not in ((batch,), (batch, 1)):
             raise self._misfit(
                 f"gives a tensor of shape {tuple(actions.shape)} for {batch} observations",
-                f"Return {batch} action numbers, or wrap probabilities or logits in a Categorical.",
+                f"Return {batch} action numbers or a Categorical, or say what it returns: add "
+                "',output=logits', ',output=probabilities' or ',output=q_values' to its source.",
             )
         choices = self._finite(actions).reshape(batch).long()
         wrong = (choices != actions.reshape(batch)) | (choices < 0) | (choices >= count)
@@ -144,6 +163,16 @@ class Candidate:
 
     def _misfit(self, fault: str, mend: str) -> InputError:
         return InputError(f"Policy '{self.name}' {fault}, but the log has {self.space}. {mend}")
+
+
+def _why_no_density(output: Distribution | Tensor, most_clipped: float) -> str | None:
+    """Mass on single points cannot be compared with a logger's density: the weights would drop it."""
+    mend = "Use an estimator that needs no density, such as fqe or model."
+    if isinstance(output, Tensor):
+        return f"It is deterministic, so its continuous actions have no density. {mend}"
+    if isinstance(output, ClippedNormal) and (share := output.clipped_share.mean()) > most_clipped:
+        return f"{share:.2%} of its actions are clipped to a bound, where they have no density. {mend}"
+    return None
 
 
 def _in_support(distribution: Distribution, actions: Tensor) -> Tensor:

@@ -1,74 +1,59 @@
-"""Reads the pickled policies of DOPE ("Benchmarks for Deep Off-Policy Evaluation") without running code."""
+"""The policies of DOPE ("Benchmarks for Deep Off-Policy Evaluation") and D4RL, which share a layout."""
 
-import pickle
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from datamodules.errors import InputError
+from datamodules.policies.faults import WRAP_IT, PassedOver, reading
 from datamodules.policies.network import NetworkPolicy
+from datamodules.policies.pickles import as_array, read_pickle
+from datamodules.readers.containers import open_hdf5
+from datamodules.readers.limits import Allowance
 
-LOG_STD_RANGE = (-5.0, 2.0)  # as in DOPE's ONNX graphs; its example loader does not clamp
-_MEND = "Only DOPE's pickles are read: load any other policy in a Python file, and give FILE.py:NAME."
+DOPE_LOG_STD_RANGE = (-5.0, 2.0)  # as in DOPE's ONNX graphs; its example loader does not clamp
+D4RL_LOG_STD_RANGE = (-20.0, 2.0)
 
 
 def read_dope_policy(path: Path) -> NetworkPolicy:
-    try:
-        with path.open("rb") as file:
-            return _network(_ArrayUnpickler(file).load())
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-    except Exception as error:  # a damaged pickle can raise nearly anything
-        raise InputError(
-            f"{path}: not a whole DOPE policy ({type(error).__name__}: {error}). Copy or download it again."
-        ) from error
+    with reading(path):
+        return _network(read_pickle(path), as_array, DOPE_LOG_STD_RANGE)
 
 
-def _network(content: Any) -> NetworkPolicy:
+def read_d4rl_policy(path: Path) -> NetworkPolicy:
+    with reading(path), open_hdf5(path, Allowance()) as file:
+        if "metadata/policy" not in file:
+            raise PassedOver("It has no 'metadata/policy'. D4RL's medium and expert files have one.")
+        return _network(file["metadata/policy"], np.asarray, D4RL_LOG_STD_RANGE)
+
+
+def _network(
+    content: Mapping[str, Any], array: Callable[[Any], np.ndarray], log_std_range: tuple[float, float]
+) -> NetworkPolicy:
     def entry(key: str) -> Any:
-        if not isinstance(content, dict) or key not in content:
-            raise InputError(f"It has no entry '{key}'. {_MEND}")
-        return content[key]
+        if key not in content:
+            raise InputError(f"The policy has no entry '{key}'. {WRAP_IT}")
+        return value.decode() if isinstance(value := content[key], bytes) else value
 
-    def layer(*names: str) -> tuple[np.ndarray, np.ndarray]:
-        weight, bias = ([entry(f"{name}/{part}") for name in names] for part in ("weight", "bias"))
-        return np.concatenate(weight), np.concatenate(bias)
+    names = ["fc0"]
+    while f"fc{len(names)}/weight" in content:
+        names.append(f"fc{len(names)}")
+    samples = "last_fc_log_std/weight" in content or "last_fc_log_std/bias" in content
+    names += ["last_fc", "last_fc_log_std"] if samples else ["last_fc"]
+    layers = [(array(entry(f"{name}/weight")), array(entry(f"{name}/bias"))) for name in names]
+    if any(len(weight) != len(bias) for weight, bias in layers):  # D4RL's cloned policies
+        layers = [(weight.T, bias) for weight, bias in layers]
 
-    layers = [layer("fc0")]
-    while f"fc{len(layers)}/weight" in content:
-        layers.append(layer(f"fc{len(layers)}"))
+    head, activation = entry("output_distribution"), entry("nonlinearity")
+    if head not in ("gaussian", "tanh_gaussian"):
+        raise InputError(f"Its 'output_distribution' is not gaussian or tanh_gaussian. {WRAP_IT}")
+    if not samples:
+        ones = np.ones_like(layers[-1][1])
+        low, high = (-ones, ones) if head == "tanh_gaussian" else (None, None)
+        return NetworkPolicy(layers, "deterministic", activation=activation, low=low, high=high)
+    weight, bias = map(np.concatenate, zip(*layers[-2:], strict=True))
     return NetworkPolicy(
-        [*layers, layer("last_fc", "last_fc_log_std")],
-        entry("output_distribution"),
-        activation=entry("nonlinearity"),
-        log_std_range=LOG_STD_RANGE,
+        [*layers[:-2], (weight, bias)], head, activation=activation, log_std_range=log_std_range
     )
-
-
-def _number_type(name: str, *_: Any) -> np.dtype:
-    dtype = np.dtype(name, copy=True)
-    if dtype.kind not in "biuf":
-        raise InputError(f"It holds an array of {dtype}, not of numbers. {_MEND}")
-    return dtype
-
-
-# Our own stand-ins for what NumPy's pickles call, so that a file chooses no argument of NumPy's internals.
-_STAND_INS: dict[str, Any] = {
-    "numpy.ndarray": None,
-    "numpy.dtype": _number_type,
-    "numpy._core.multiarray._reconstruct": lambda *_: np.empty(0),
-    "numpy._core.multiarray.scalar": lambda dtype, data: np.frombuffer(data, dtype)[0],
-    "numpy._core.numeric._frombuffer": lambda data, dtype, shape, order: np.frombuffer(data, dtype).reshape(
-        shape, order=order
-    ),
-    "_codecs.encode": lambda text, _: text.encode("latin1"),
-}
-
-
-class _ArrayUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        wanted = f"{module}.{name}".replace("numpy.core.", "numpy._core.")
-        if wanted not in _STAND_INS:
-            raise InputError(f"It asks to run '{module}.{name}', which was refused. {_MEND}")
-        return _STAND_INS[wanted]

@@ -9,6 +9,7 @@ import safetensors
 import safetensors.torch
 
 from datamodules.errors import InputError
+from datamodules.policies.faults import WRAP_IT, PassedOver, reading
 from datamodules.policies.network import NetworkPolicy
 from datamodules.storage import replacing
 
@@ -34,31 +35,17 @@ def save_policy(policy: NetworkPolicy, path: str | os.PathLike, notes: dict[str,
 
 
 def read_policy_file(path: Path) -> NetworkPolicy:
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            metadata, tensors = file.metadata() or {}, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, OSError) as error:
-        raise InputError(f"{path}: not a whole safetensors file ({error}). Copy or save it again.") from error
-    if METADATA_KEY not in metadata:
-        raise InputError(
-            f"{path}: its metadata has no '{METADATA_KEY}', so it holds weights but does not say how they "
-            "act. Write it with save_policy, or load it in a Python file and give FILE.py:NAME."
-        )
-    try:
+    with reading(path), safetensors.safe_open(path, "pt") as file:
+        if METADATA_KEY not in (metadata := file.metadata() or {}):
+            raise PassedOver(f"It holds weights, but save_policy did not write how they act. {WRAP_IT}")
         description = json.loads(metadata[METADATA_KEY])
         if description["version"] > FORMAT_VERSION:
             raise InputError(
                 f"Its format is version {description['version']}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade ope-bench."
             )
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         policy = NetworkPolicy.from_state(description["settings"], tensors)
-        if description.get("fingerprint", policy.fingerprint) != policy.fingerprint:
+        if description["fingerprint"] != policy.fingerprint:
             raise InputError("Its content does not match its fingerprint. Copy or save it again.")
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{path}: its description does not fit its tensors ({type(error).__name__}: {error}). "
-            "Save it again with save_policy."
-        ) from error
-    return policy
+        return policy

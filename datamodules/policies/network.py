@@ -13,7 +13,7 @@ from torch.distributions import Categorical, Distribution, Independent, Normal
 from torch.nn import functional
 
 from datamodules.errors import InputError, unknown
-from datamodules.policies.tanh_normal import TanhNormal
+from datamodules.policies.tanh_normal import TanhNormal, squash
 
 Array = Tensor | np.ndarray | Sequence[float]
 
@@ -115,7 +115,9 @@ class NetworkPolicy(nn.Module):
     def forward(self, observations: Tensor) -> Distribution | Tensor:
         output = self._inputs(observations)
         for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            output = functional.linear(ACTIVATIONS[self.activation](output) if index else output, weight, bias)
+            output = functional.linear(
+                ACTIVATIONS[self.activation](output) if index else output, weight, bias
+            )
         return self._choice(output) if self.head in ("categorical", "greedy") else self._vector(output)
 
     def _inputs(self, observations: Tensor) -> Tensor:
@@ -140,7 +142,7 @@ class NetworkPolicy(nn.Module):
     def _vector(self, output: Tensor) -> Distribution | Tensor:
         low, high = self.low, self.high
         if self.head == "deterministic":
-            return output if low is None or high is None else torch.lerp(low, high, (2 * output).sigmoid())
+            return output if low is None or high is None else squash(output, low, high)
         mean, log_std = output.chunk(2, dim=1)
         std = log_std.clamp(self.min_log_std, self.max_log_std).exp()
         if low is None or high is None:

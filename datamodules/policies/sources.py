@@ -1,88 +1,189 @@
-"""From what a user types to policies: `FILE.py:NAME`, `package.module:NAME`, a policy file or a folder."""
+"""From what a user types to policies: `[NAME=]SOURCE[,OPTION...]`."""
 
+import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from datamodules.errors import InputError
+from datamodules.errors import InputError, unknown
+from datamodules.log import Log
 from datamodules.policies.candidate import Policy
-from datamodules.policies.dope import read_dope_policy
-from datamodules.policies.file import read_policy_file
+from datamodules.policies.faults import PassedOver
+from datamodules.policies.formats import PROGRAM_SUFFIXES, read_policy
+from datamodules.policies.outputs import Interpreted
 from datamodules.policies.programs import load_callable
+from datamodules.policies.variations import Varied, uniform_policy
 
 __all__ = ["load_callable", "load_policies", "load_policy"]
 
-READERS = {".safetensors": read_policy_file, ".pkl": read_dope_policy}
-_KINDS = " or ".join(READERS)
+MAX_FOLDER_POLICIES = 1_000
+_CHECKPOINT_SUFFIXES = (".safetensors", ".zip", ".onnx", ".pkl", ".pth", *PROGRAM_SUFFIXES)
+_OPTIONS = {
+    "greedy": bool,
+    "epsilon": float,
+    "noise": float,
+    "output": str,
+    "vecnormalize": str,
+    "programs": bool,
+}
 
 
-def load_policy(source: str | os.PathLike) -> Policy:
-    """One policy, from a policy file, `FILE.py:NAME` or `package.module:NAME`."""
-    source = os.fspath(source)
-    if _is_program(source):
-        return load_callable(source)
+def load_policy(
+    source: str | os.PathLike | Policy,
+    log: Log | None = None,
+    *,
+    greedy: bool = False,
+    epsilon: float = 0.0,
+    noise: float = 0.0,
+    output: str | None = None,
+    vecnormalize: str | os.PathLike | None = None,
+    programs: bool | None = None,
+) -> Policy:
+    """One policy, from a policy file, `FILE.py:NAME`, `package.module:NAME`, `uniform` or a callable.
+
+    Args:
+        log: The log that it will be evaluated on. `uniform` and tables need it, and so does `epsilon` for
+            a policy that returns bare actions. Its bounds clip `noise`, if the policy has none.
+        greedy: Take the likeliest action, or the Gaussian's mean.
+        epsilon: The chance of a uniform draw among all the discrete actions.
+        noise: The standard deviation of Gaussian noise on a deterministic policy's continuous actions.
+        output: What a network returns: actions, logits, probabilities, q_values, gaussian or tanh_gaussian.
+        vecnormalize: The file of a Stable-Baselines3 agent's observation statistics, or "none".
+        programs: Whether a TorchScript or `torch.export` file may run. By default, if its suffix is theirs.
+    """
+    space, policy = log.action_space if log else None, source
+    if isinstance(source, str | os.PathLike):
+        text = os.fspath(source)
+        if _is_program(text):
+            policy = load_callable(text)
+        elif text == "uniform" and not Path(text).is_file():
+            if space is None:
+                raise InputError("The uniform policy needs the log's actions. Give load_policy the log.")
+            policy = uniform_policy(space)
+        else:
+            path = _file(text)
+            programs = path.suffix.lower() in PROGRAM_SUFFIXES if programs is None else programs
+            policy, output, vecnormalize = read_policy(path, log, programs, output, vecnormalize), None, None
+    if not callable(policy):
+        raise InputError(f"A {type(source).__name__} is no policy. Give a path or a callable.")
+    if vecnormalize is not None:
+        raise InputError(f"{source}: 'vecnormalize' is for Stable-Baselines3's zips. Leave it out.")
+    policy = Interpreted(policy, output) if output else policy
+    return Varied(policy, space, greedy, epsilon, noise) if greedy or epsilon or noise else policy
+
+
+def load_policies(sources: Sequence[str], log: Log | None = None) -> dict[str, Policy]:
+    """Policies by name, in the order given. A source's options are the keywords of `load_policy`."""
+    found = [each for text in sources for each in _load_source(text, log)]
+    short_names = [name for name, _, _ in found]
+    policies = {}
+    for name, long_name, policy in found:
+        name = name if short_names.count(name) == 1 else long_name
+        if name in policies:
+            raise InputError(f"Two policies are named '{name}'. Give each its own, with NAME=SOURCE.")
+        policies[name] = policy
+    return policies
+
+
+def _load_source(text: str, log: Log | None) -> Iterator[tuple[str, str, Policy]]:
+    """Each policy, after its name and a longer one for the case of a clash."""
+    name, source, typed = _split(text)
+    options = dict(_option(text, each) for each in typed)
+    ending = "".join(f",{each}" for each in typed if each.startswith(("greedy", "epsilon", "noise")))
     path = Path(source).expanduser()
-    if path.suffix == ".py":
-        raise InputError(f"{source}: which of its names is the policy? Write {source}:NAME.")
-    if not path.exists():
-        raise InputError(
-            f"{source}: no such file. Give a {_KINDS} file, a folder of them, FILE.py:NAME or module:NAME."
-        )
-    if path.is_dir():
-        raise InputError(f"{source}: a folder, where one policy is wanted. Name a file in it.")
-    if path.suffix.lower() not in READERS:
-        raise InputError(
-            f"{source}: not a policy file ({_KINDS}). Load it in a Python file, and give FILE.py:NAME."
-        )
-    return READERS[path.suffix.lower()](path)
-
-
-def load_policies(sources: Sequence[str]) -> dict[str, Policy]:
-    """Policies by name, in the order given, from sources of the form `[NAME=]SOURCE`."""
-    named: dict[str, str] = {}
-    for name, source in (pair for text in sources for pair in _named_sources(text)):
-        if name in named:
-            raise InputError(
-                f"{named[name]} and {source} are both named '{name}'. Name one of them with NAME=SOURCE."
-            )
-        named[name] = source
-    return {name: load_policy(source) for name, source in named.items()}
-
-
-def _named_sources(text: str) -> Iterator[tuple[str, str]]:
-    name, source = _split_name(text)
-    path = Path(source).expanduser()
-    if not path.is_dir():
-        yield name or (source.rpartition(":")[2] if _is_program(source) else path.stem), source
+    if source == "uniform" or not os.path.isdir(path):  # noqa: PTH112 (false for a name that is too long)
+        short = source.rpartition(":")[2] if _is_program(source) else path.stem
+        yield name or short + ending, name or source + ending, load_policy(source, log, **options)
         return
-    files = [file for file in path.iterdir() if file.suffix.lower() in READERS and file.name[0] != "."]
-    if not files:
-        raise InputError(f"{source}: no {_KINDS} file is in this folder. Give the folder that holds them.")
+    policies = _load_folder(path, log, {"programs": False} | options)
+    stems = [file.with_suffix("") for file in policies]
+    for (file, policy), stem in zip(policies.items(), stems, strict=True):
+        own = (stem if stems.count(stem) == 1 else file).relative_to(path).as_posix()
+        names = [f"{name}/{own}"] * 2 if name else [own + ending, f"{path / own}{ending}"]
+        yield names[0], names[1], policy
+
+
+def _load_folder(folder: Path, log: Log | None, options: dict[str, Any]) -> dict[Path, Policy]:
+    files: list[Path] = []
+    for place, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name[0] != "." and name != "__MACOSX"]
+        shown = (Path(place, name) for name in names if name[0] != ".")
+        files += [file for file in shown if file.suffix.lower() in _CHECKPOINT_SUFFIXES]
+        if len(files) > MAX_FOLDER_POLICIES:
+            raise InputError(f"{folder}: It has over {MAX_FOLDER_POLICIES:,} checkpoints. Name a part of it.")
+    policies, passed = {}, []
     for file in sorted(files, key=_natural_order):
-        yield f"{name}/{file.stem}" if name else file.stem, str(file)
+        try:
+            policies[file] = load_policy(file, log, **options)
+        except PassedOver as reason:
+            passed += [] if re.search(r"vec_?normalize|replay_buffer", file.name) else [reason]
+    if not policies:
+        mend = (
+            passed[0] if passed else f"Give a folder of {', '.join(_CHECKPOINT_SUFFIXES[:5])} or .pt files."
+        )
+        raise InputError(f"{folder}: No policy was loaded from this folder. {mend}")
+    for each in passed:
+        logging.getLogger("ope_bench").warning("Left out %s", each)
+    return policies
 
 
-def _split_name(text: str) -> tuple[str, str]:
-    """An `=` may also be part of a path, as in `runs/lr=0.1/policy.safetensors`."""
-    name, equals, source = text.partition("=")
-    is_path = _exists(text) or (_is_program(text) and _exists(text.rpartition(":")[0]))
-    if not equals or is_path or "/" in name:
-        name, source = "", text
+def _split(text: str) -> tuple[str, str, list[str]]:
+    """Name, source and options. A path may hold `=` and `,` too, as `runs/lr=0.1,seed=2/agent.zip` does."""
+    rest, options = text, list[str]()
+    while True:
+        name, equals, source = rest.partition("=")
+        if _is_on_disk(rest) or not equals or re.search(r"[/,]", name):
+            name, source = "", rest
+        head, _, last = rest.rpartition(",")
+        if _is_on_disk(source) or not head or not re.fullmatch(r"\s*[\w-]+(=.*)?", last):
+            break
+        rest, options = head, [last.strip(), *options]
     if not source:
         raise InputError(f"'{text}' gives no policy. Write NAME=SOURCE, or SOURCE alone.")
-    return name, source
+    return name, source, options
+
+
+def _option(text: str, option: str) -> tuple[str, Any]:
+    key, equals, value = option.partition("=")
+    if key not in _OPTIONS:
+        raise InputError(f"{text}: No such file, or: {unknown('policy option', key, _OPTIONS)}")
+    kind = _OPTIONS[key]
+    if bool(equals) == (kind is bool) or (equals and not value):
+        raise InputError(f"{text}: Write ',{key}{'' if kind is bool else '=VALUE'}'.")
+    try:
+        return key, True if kind is bool else kind(value)
+    except ValueError:
+        raise InputError(f"{text}: {key} is '{value}'. Give a number, such as 0.1.") from None
+
+
+def _file(source: str) -> Path:
+    path = Path(source).expanduser()
+    if path.suffix == ".py":
+        raise InputError(f"{source}: Which of its names is the policy? Write {source}:NAME.")
+    if not _exists(source):
+        raise InputError(
+            f"{source}: No such file. Give a policy file, a folder, FILE.py:NAME, module:NAME or uniform."
+        )
+    if path.is_dir():
+        raise InputError(f"{source}: This is a folder, where one policy is wanted. Name a file in it.")
+    return path
 
 
 def _is_program(source: str) -> bool:
-    is_file = Path(source).suffix.lower() in READERS or _exists(source)
+    is_file = source.lower().endswith(_CHECKPOINT_SUFFIXES) or _exists(source)
     return not is_file and re.fullmatch(r".+:[\w.]*", source) is not None
 
 
+def _is_on_disk(source: str) -> bool:
+    return _exists(source) or (_is_program(source) and _exists(source.rpartition(":")[0]))
+
+
 def _exists(text: str) -> bool:
-    return Path(text).expanduser().exists()
+    return os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111 (pathlib raises for odd names)
 
 
 def _natural_order(path: Path) -> list[int | str]:
     """`step_2` comes before `step_10`."""
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]

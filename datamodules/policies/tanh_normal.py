@@ -10,6 +10,10 @@ from torch.distributions import Distribution, Normal, constraints
 from datamodules.policies.candidate import move_inside
 
 
+def squash(values: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    return torch.lerp(low, high, (2 * values).sigmoid())  # (1 + tanh u) / 2 = σ(2u)
+
+
 class TanhNormal(Distribution):
     """tanh(u), stretched to [low, high], for u ~ N(loc, scale²). The last axis is one action."""
 
@@ -27,9 +31,12 @@ class TanhNormal(Distribution):
     def support(self) -> constraints.Constraint:
         return constraints.independent(constraints.interval(self.low, self.high), 1)
 
+    def place(self, draws: Tensor) -> Tensor:
+        """The actions that these draws of `normal` become."""
+        return squash(draws, self.low, self.high)
+
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        unsquashed = self.normal.rsample(torch.Size(sample_shape))
-        return torch.lerp(self.low, self.high, (2 * unsquashed).sigmoid())  # (1 + tanh u) / 2 = σ(2u)
+        return self.place(self.normal.rsample(torch.Size(sample_shape)))
 
     def log_prob(self, value: Tensor) -> Tensor:
         """Finite on the bounds too, where float32 rounds many draws: these count as just inside."""

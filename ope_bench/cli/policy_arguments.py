@@ -1,4 +1,4 @@
-"""The flags that name the policies to evaluate."""
+"""The flag that names the policies to evaluate."""
 
 import argparse
 from typing import TYPE_CHECKING
@@ -13,12 +13,14 @@ def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
         "--policy",
         action="append",
         required=True,
-        metavar="[NAME=]SOURCE",
-        help="a policy file, a folder of them, FILE.py:NAME or package.module:NAME; repeat for more",
+        metavar="[NAME=]SOURCE[,OPTION...]",
+        help="a policy file, a folder of checkpoints, FILE.py:NAME, package.module:NAME or uniform; "
+        "repeats. The options are greedy, epsilon=CHANCE, noise=STD, output=KIND, vecnormalize=FILE|none and "
+        "programs, as in a=agent.zip,greedy,epsilon=0.1",
     )
 
 
 def policies_from(args: argparse.Namespace, log: "Log") -> "dict[str, Policy]":
     from datamodules.policies.sources import load_policies
 
-    return load_policies(args.policy)
+    return load_policies(args.policy, log)

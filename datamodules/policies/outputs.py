@@ -1,0 +1,70 @@
+"""Reads what a network returns as actions or as a distribution. Where that is in doubt, the user says."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.distributions import Categorical, Distribution, Independent, Normal
+
+from datamodules.errors import InputError, unknown
+from datamodules.policies.tanh_normal import TanhNormal
+
+KINDS = ("actions", "logits", "probabilities", "q_values", "gaussian", "tanh_gaussian")
+SUM_TOLERANCE = 0.01  # for probabilities that were rounded
+_NAMES = {  # outputs that say what they are, in the order of preference
+    "logits": "logits",
+    "probs": "probabilities",
+    "probabilities": "probabilities",
+    "action": "actions",
+    "actions": "actions",
+    "q_values": "q_values",
+}
+
+
+class Interpreted(nn.Module):
+    """A policy from a network that returns a tensor, or several in a tuple or a dict."""
+
+    def __init__(self, network: Callable[[Tensor], Any], kind: str | None) -> None:
+        super().__init__()
+        if kind not in (None, *KINDS):
+            raise unknown("output", str(kind), KINDS)
+        self.network, self.kind = network, kind
+
+    def forward(self, observations: Tensor) -> Distribution | Tensor:
+        outputs = _by_name(self.network(observations))
+        named = next((name for name in _NAMES if name in outputs and self.kind in (None, _NAMES[name])), None)
+        if named is None and self.kind is None and len(outputs) > 1:
+            raise InputError(
+                f"It has {len(outputs)} outputs. Say what they are with ',output=' and: {', '.join(KINDS)}."
+            )
+        kind, first = (_NAMES[named], outputs[named]) if named else (self.kind, next(iter(outputs.values())))
+        if kind == "logits":
+            return Categorical(logits=first, validate_args=False)
+        if kind == "probabilities":
+            if (first < 0).any() or ((first.sum(dim=-1) - 1).abs() > SUM_TOLERANCE).any():
+                raise InputError("Its outputs are no probabilities that sum to 1. Try ',output=logits'.")
+            return Categorical(probs=first, validate_args=False)
+        if kind == "q_values":
+            return first.argmax(dim=-1).where(~first.isnan().any(dim=-1), torch.nan)
+        return _gaussian(outputs, kind) if kind in ("gaussian", "tanh_gaussian") else first
+
+
+def _by_name(outputs: Any) -> dict[str, Tensor]:
+    if isinstance(outputs, Tensor | np.ndarray):
+        outputs = [outputs]
+    if not isinstance(outputs, Mapping | tuple | list):
+        raise InputError(f"It returns a {type(outputs).__name__}, and not tensors. Leave out ',output='.")
+    pairs = outputs.items() if isinstance(outputs, Mapping) else enumerate(outputs)
+    return {str(name).lower(): torch.as_tensor(output) for name, output in pairs}
+
+
+def _gaussian(outputs: dict[str, Tensor], kind: str) -> Distribution:
+    parts = [outputs[name] for name in ("mean", "log_std") if name in outputs]
+    parts = parts if len(parts) == 2 else list(outputs.values())
+    mean, log_std = parts[:2] if len(parts) > 1 else parts[0].chunk(2, dim=-1)
+    if kind == "gaussian":
+        return Independent(Normal(mean, log_std.exp(), validate_args=False), 1, validate_args=False)
+    ones = mean.new_ones(mean.shape[-1])
+    return TanhNormal(mean, log_std.exp(), -ones, ones)

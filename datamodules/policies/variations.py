@@ -1,0 +1,107 @@
+"""The greedy, ε-greedy and noisy forms of any policy, and the uniform policy."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.distributions import (
+    Categorical,
+    Distribution,
+    Independent,
+    TransformedDistribution,
+    Uniform,
+)
+from torch.nn.functional import one_hot
+
+from datamodules.errors import InputError
+from datamodules.policies.candidate import Policy, discrete_probabilities
+from datamodules.policies.clipped_normal import ClippedNormal
+from datamodules.policies.tanh_normal import TanhNormal
+from datamodules.spaces import ActionSpace, Box, Discrete
+
+
+class Varied(nn.Module):
+    """`policy`, first made greedy, then given ε or noise. `space` is the log's, if it is known."""
+
+    def __init__(
+        self, policy: Policy, space: ActionSpace | None, greedy: bool, epsilon: float, noise: float
+    ) -> None:
+        super().__init__()
+        if not 0 <= epsilon <= 1:
+            raise InputError(f"epsilon is {epsilon!r}. Give a chance from 0 to 1.")
+        if not 0 <= noise < math.inf:
+            raise InputError(f"noise is {noise!r}. Give a standard deviation, 0 or more.")
+        if (epsilon and (noise or isinstance(space, Box))) or (noise and isinstance(space, Discrete)):
+            raise InputError("epsilon is for discrete actions and noise for continuous ones. Give the other.")
+        self.policy, self.space = policy, space
+        self.greedy, self.epsilon, self.noise = greedy, epsilon, noise
+
+    def forward(self, observations: Tensor) -> Distribution | Tensor:
+        output = self.policy(observations)
+        output = torch.tensor(output) if isinstance(output, np.ndarray) else output
+        acted = _greedy_action(output) if self.greedy and isinstance(output, Distribution) else output
+        if self.epsilon:
+            probs = discrete_probabilities(acted if isinstance(acted, Distribution) else output)
+            if isinstance(acted, Tensor):
+                probs = self._one_hot(acted, probs)
+            elif probs is None:
+                raise InputError("Its actions are continuous, and epsilon is for discrete ones. Use noise.")
+            mixed = (1 - self.epsilon) * probs + self.epsilon / probs.shape[-1]
+            return Categorical(probs=mixed, validate_args=False)
+        return self._noisy(acted) if self.noise else acted
+
+    def _one_hot(self, actions: Tensor, probs: Tensor | None) -> Tensor:
+        count = (
+            self.space.count if isinstance(self.space, Discrete) else getattr(self.policy, "action_count", 0)
+        )
+        count = count if probs is None else probs.shape[-1]
+        if not count:
+            raise InputError("epsilon needs the number of actions. Give load_policy the log.")
+        if actions.numel() != len(actions) or ((actions % 1 != 0) | (actions < 0) | (actions >= count)).any():
+            raise InputError(
+                f"It does not pick one action from 0 to {count - 1}. Check that it fits the log."
+            )
+        return one_hot(actions.reshape(-1).long(), count).float()
+
+    def _noisy(self, actions: Distribution | Tensor) -> Distribution:
+        if isinstance(actions, Distribution):
+            raise InputError("It samples already. Add ',greedy' to put the noise in the place of its own.")
+        if not actions.is_floating_point():
+            raise InputError("Its actions are discrete, and noise is for continuous ones. Use epsilon.")
+        mean = actions.reshape(len(actions), -1)
+        box = self.space if isinstance(self.space, Box) else Box.unbounded(mean.shape[1])
+        own = [getattr(self.policy, name, None) for name in ("low", "high")]
+        low, high = own if all(isinstance(bound, Tensor) for bound in own) else (box.low, box.high)
+        bounds = (torch.as_tensor(bound).to(mean) for bound in (low, high))
+        return ClippedNormal(mean, mean.new_tensor(self.noise), *bounds)
+
+
+def _greedy_action(distribution: Distribution) -> Tensor:
+    """The likeliest discrete action, or the action that a draw without noise becomes."""
+    if isinstance(distribution, Independent):
+        return _greedy_action(distribution.base_dist)
+    if isinstance(distribution, TanhNormal | ClippedNormal):
+        return distribution.place(distribution.normal.loc)
+    if isinstance(distribution, TransformedDistribution):
+        action = _greedy_action(distribution.base_dist)
+        for transform in distribution.transforms:
+            action = transform(action)
+        return action
+    if (probs := discrete_probabilities(distribution)) is not None:
+        if not probs.isfinite().all():
+            raise InputError("It gives NaN or infinity. Check its weights and its inputs' units.")
+        return probs.argmax(dim=-1)
+    return distribution.mode
+
+
+def uniform_policy(space: ActionSpace) -> Policy:
+    if isinstance(space, Discrete):
+        return lambda observations: Categorical(logits=torch.zeros(len(observations), space.count))
+    low, high = torch.tensor(space.low), torch.tensor(space.high)
+    if not (high - low).isfinite().all():
+        raise InputError(
+            "The log does not state its actions' bounds, so no uniform policy is defined. "
+            "Return a torch.distributions.Uniform from a Python file, and give FILE.py:NAME."
+        )
+    return lambda observations: Independent(Uniform(low.expand(len(observations), -1), high), 1)
