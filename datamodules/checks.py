@@ -26,7 +26,7 @@ def _jumps(log: Log) -> str | None:
     if len(jumps) == 0 and len(inner) >= 5 and not log.has_images and not continuity.is_tabular(log):
         jumps = _leaps(log, inner)
     if len(jumps) == 0:
-        return None
+        return _off_the_limit(log)
     row = jumps[0]
     episode = np.searchsorted(log.last_steps, row)
     others = f", and at {len(jumps) - 1} later rows" if len(jumps) > 1 else ""
@@ -34,6 +34,22 @@ def _jumps(log: Log) -> str | None:
         f"The observation jumps inside an episode, from {log.places.step(row)} to {log.places.step(row + 1)} "
         f"({log.places.episode(episode)}, step {log.times[row]}){others}. "
         "If the environment was reset there, an end flag is missing or misplaced."
+    )
+
+
+def _off_the_limit(log: Log) -> str | None:
+    """Where noise hides the jump, a time-out flag a row off still leaves an episode one step too long."""
+    limit = log.lengths.max() - 1
+    over, at_limit = np.flatnonzero(log.lengths > limit), (log.lengths[~log.terminated] == limit).sum()
+    if at_limit < max(4 * len(over), 0.7 * (~log.terminated).sum()):
+        return None
+    episode = over[0]
+    early = episode > 0 and log.lengths[episode - 1] == limit - 1 and not log.terminated[episode - 1]
+    row = log.first_steps[episode] if early else log.last_steps[episode] - 1
+    return (
+        f"{at_limit} episodes are cut after {limit} steps, but {log.places.episode(episode)} has one more. "
+        f"If a time-out flag is a row off, the observation jumps from {log.places.step(row)} to "
+        f"{log.places.step(row + 1)}: move the flag."
     )
 
 

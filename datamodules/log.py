@@ -171,10 +171,10 @@ class Log:
             ending = slice(*np.searchsorted(self.last_steps, [first, first + block]))
             start = 0
             for end in (self.last_steps[ending] + 1 - first).tolist():
-                hasher.update(table[start:end])
+                hasher.update(table[start:end].data)
                 digests.append(hasher.digest())
                 start, hasher = end, hashlib.sha256()
-            hasher.update(table[start:])
+            hasher.update(table[start:].data)
         return hashlib.sha256(np.sort(np.array(digests, "S32")).tobytes()).hexdigest()
 
     def __repr__(self) -> str:

@@ -71,6 +71,8 @@ def load_log(
             log = read_path(path, options)
         else:
             log = _read_object(source, options)
+        if log.action_names:
+            options.refuse("action_count", reason="The log names its actions.")
     except Exception as error:  # the libraries under the readers meet damage with errors of every kind
         raise InputError(printable(f"{label}: {_explain(error)}")) from error
     return log if log is source else replace(log, warnings=tuple(map(printable, log.warnings)))

@@ -38,7 +38,8 @@ def log_from(args: argparse.Namespace) -> "Log":
     from datamodules.readers.options import Options
 
     keywords = {field.name: getattr(args, field.name) for field in fields(Options)}
-    return load_log(args.log, **keywords | {"columns": args.columns and _by_role(args.columns)})
+    keywords["columns"] = args.columns and _by_role(args.columns)
+    return load_log(args.log, **keywords)
 
 
 def _by_role(mappings: list[str]) -> dict[str, str]:

@@ -21,6 +21,15 @@ def test_a_flag_a_row_off_shows_as_a_jump(shift, successors):
         assert f"from row {end} to row {end + 1} (episode {3 + (shift < 0)}," in warnings(arrays)
 
 
+@pytest.mark.parametrize("shift", [-1, 1])
+def test_a_flag_a_row_off_shows_in_noise_by_the_time_limit(shift):
+    arrays = dict.fromkeys(["observations", "actions", "rewards"], np.random.default_rng(0).normal(size=100))
+    arrays["timeouts"] = np.arange(100) % 10 == 9
+    assert warnings(arrays) == ""
+    arrays["timeouts"][[29, 29 + shift]] = False, True
+    assert "jumps from row 29 to row 30" in warnings(arrays)
+
+
 def test_a_jump_in_a_table_is_named_by_line_and_episode(tmp_path):
     log = random_log(0, size=3)
     frame = as_frame(log, successors=False).assign(episode=lambda frame: "bed" + frame.episode.astype(str))

@@ -231,7 +231,7 @@ def test_a_small_file_cannot_claim_much_memory(tmp_path):
 def test_a_log_past_a_limit_is_refused(format, tmp_path, monkeypatch):
     WRITERS[format](random_log(0), tmp_path / "log")
     if format != "minari-arrow":
-        with monkeypatch.context() as patch, pytest.raises(InputError, match="rows. The limit is 20"):
+        with monkeypatch.context() as patch, pytest.raises(InputError, match="The limit is 20: "):
             patch.setattr(limits, "MAX_ROWS", 20)
             load_log(tmp_path / "log")
     monkeypatch.setattr(limits, "_physical_memory", lambda: 3000)

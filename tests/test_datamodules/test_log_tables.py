@@ -206,6 +206,8 @@ def test_endings_are_never_guessed(read):
         (",0,0,1,1\n", "", "header has 9 cells, but line 5 has 5.*cut short"),
         ("east wing", '"east', "line 3 has 4"),
         ("south,None,0.5,0,0,0.25\nZoë,1,1300", '"a\nb",None,0.5,0,0,0.25\n\nZoë,1,inf', "'inf' at line 5"),
+        ("0.75", '"0.75', "A cell on line 4 has no end"),
+        ("-1.25", "no", "'reward' has 'no' at line 3"),
         ("reward", "profit", "no column for 'reward' .*profit.*--column reward=NAME"),
         ("obs_ward", "OBS_WEIGHT", "2 columns are named 'obs_weight'"),
         ("action_prob", "next_obs_weight", "observation has 2 columns .* the next one has 1"),

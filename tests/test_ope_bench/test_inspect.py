@@ -6,10 +6,13 @@ import sys
 
 import pytest
 
+from datamodules.checks import log_warnings
 from datamodules.readers import load_log
 from datamodules.writer import save_log
 from ope_bench.cli.log_arguments import add_log_arguments
 from ope_bench.cli.main import main
+from ope_bench.tasks.logs import task_log
+from ope_bench.tasks.task import load_task
 from tests.test_datamodules.log_files import random_log
 
 FLAGS = ["--column", "obs=age", "--column", "obs=ward", "--column", "reward=profit", "--episode-limit", "2"]
@@ -51,6 +54,12 @@ def test_a_wrong_call_exits_with_2(flags, message, table, capsys):
     assert main(["inspect", table, "--json", *flags]) == 2
     printed = capsys.readouterr()
     assert printed.out == "" and message in printed.err
+
+
+@pytest.mark.parametrize("name", ["tabular", "lqg", "cartpole", "pendulum"])
+def test_generated_logs_raise_no_alarm(name):
+    task = load_task(name)
+    assert log_warnings(task_log(task, next(iter(task.datasets)), 0)) == []
 
 
 def test_every_flag_is_a_keyword():

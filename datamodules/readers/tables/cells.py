@@ -102,6 +102,9 @@ class Table:
         if self.has_lists(name):
             self.refuse(name, ~self.blank(name), "Give one number in each cell.")
         codes, cells = _distinct(self.frame[name])
+        answers = [str(cell).strip().lower() for cell in cells[:SAMPLE]]
+        if set(answers) <= ANSWERS.keys() | MISSING:  # among other numbers, a 'no' is a fault
+            return np.array([ANSWERS.get(answer, math.nan) for answer in answers])[codes]
         mark = evident_mark(cell for cell in cells[:SAMPLE] if isinstance(cell, str)) or self.mark
         values = [_number(cell, mark or ".") for cell in cells]
         self.refuse(name, np.array([each is None for each in values])[codes], f"Give a number{other_mend}.")
@@ -115,7 +118,7 @@ class Table:
     def _lists(self, name: str, optional: np.ndarray) -> np.ndarray:
         rows = [_vector(cell) for cell in self.frame[name]]
         sizes = np.array([len(row) for row in rows])
-        size, blank = max(1, np.bincount(sizes, sizes > 0).argmax()), self.blank(name)
+        size, blank = max(1, int(np.bincount(sizes, sizes > 0).argmax())), self.blank(name)
         self.refuse(name, (sizes != size) & ~blank, f"Give a list of {size} numbers, as in the other rows.")
         values = np.full((len(rows), size), math.nan)
         values[sizes == size] = [row for row in rows if len(row) == size]
@@ -153,9 +156,7 @@ def _distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
 
 
 def _number(cell: Any, mark: str) -> float | None:
-    if not isinstance(cell, str):
-        return read_number(str(cell), ".")
-    return ANSWERS.get(cell.strip().lower(), read_number(cell, mark))
+    return read_number(str(cell), mark if isinstance(cell, str) else ".")
 
 
 def _vector(cell: Any) -> list[float]:

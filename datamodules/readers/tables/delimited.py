@@ -62,15 +62,28 @@ def read_cells(text: bytes, header: Header, roles: Roles, options: Options) -> T
     Allowance().take("the table", (text.count(b"\n"), len(positions)), 16)  # as read, and as arranged
     lines = _check_lines(text, header)
     mark = options.mark or _find_mark(text, header, positions)
+    try:
+        frame = _parse(text, header, list(positions), roles["episode"], mark)
+    except pd.errors.ParserError as error:  # the widths are right, so the last cell is what is open
+        raise _unclosed(lines[-1]) from error
+    filled = frame.notna().any(axis=1).to_numpy()
+    frame = frame if filled.all() else frame[filled].reset_index(drop=True)
+    return Table(frame.rename(columns=positions), Places("line", lines[filled]), mark)
+
+
+def _parse(
+    text: bytes, header: Header, positions: list[int], names: list[str], mark: str | None
+) -> pd.DataFrame:
+    """`names` are the columns to keep as text, in which 1.1 is not 1.10."""
     with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-        frame = pd.read_csv(
+        return pd.read_csv(
             _from_header(text, header),
             sep=header.separator,
             header=0,
             names=range(len(header.keys)),
-            usecols=list(positions),
+            usecols=positions,
             index_col=False,
-            dtype={header.keys.index(key): "category" for key in roles["episode"]},  # 1.1 is not 1.10
+            dtype={header.keys.index(key): "category" for key in names},
             # Between semicolons 1.234 is ambiguous, so it stays text until a mark is known.
             decimal=mark or ("~" if header.separator == ";" else "."),
             skipinitialspace=True,
@@ -78,9 +91,10 @@ def read_cells(text: bytes, header: Header, roles: Roles, options: Options) -> T
             keep_default_na=False,  # a treatment may be called None
             na_values=[""],
         )
-    filled = frame.notna().any(axis=1).to_numpy()
-    frame = frame if filled.all() else frame[filled].reset_index(drop=True)
-    return Table(frame.rename(columns=positions), Places("line", lines[filled]), mark)
+
+
+def _unclosed(line: int) -> InputError:
+    return InputError(f"A cell on line {line} has no end. Close its quotation mark.")
 
 
 def _from_header(text: bytes, header: Header) -> io.BytesIO:
@@ -101,7 +115,7 @@ def _records(text: bytes, header: Header) -> Iterator[tuple[int, list[str]]]:
                 yield line, cells
             line = header.first_line + reader.line_num
     except csv.Error as error:
-        raise InputError(f"A cell on line {line} has no end. Close its quotation mark.") from error
+        raise _unclosed(line) from error
 
 
 def _check_lines(text: bytes, header: Header) -> np.ndarray:

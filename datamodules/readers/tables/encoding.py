@@ -65,7 +65,7 @@ def read_features(table: Table, roles: Roles) -> Features:
 
 def read_actions(table: Table, roles: Roles, final: np.ndarray, options: Options) -> Actions:
     """The space is the user's, else the one that a list of all the probabilities shows, else a guess."""
-    name, names = roles["action"][0], []
+    name = roles["action"][0]
     logarithms = bool(roles["action_log_prob"])
     columns = roles["action_log_prob"] or roles["action_prob"]
     chances = table.vectors(columns, final) if columns else np.zeros((len(table), 0))
@@ -74,7 +74,7 @@ def read_actions(table: Table, roles: Roles, final: np.ndarray, options: Options
         values, names = _named_actions(table, roles["action"], final, options)
         space: ActionSpace = Discrete(len(names))
     else:
-        values = np.nan_to_num(table.vectors(roles["action"], final))
+        values, names = np.nan_to_num(table.vectors(roles["action"], final)), []
         space = _numbered_space(table, name, values, count, options)
     if not columns:
         return Actions(values, space, names, None)
@@ -107,9 +107,8 @@ def _named_actions(
     name = columns[0]
     if len(columns) > 1:
         raise InputError(f"The action has the columns {listed(columns)}. Pick one with --column action=NAME.")
-    options.refuse(
-        "action_count", "continuous_actions", reason=f"'{name}' holds names, as --action-names would."
-    )
+    reason = f"'{name}' holds names, all of which --action-names can list."
+    options.refuse("action_count", "continuous_actions", reason=reason)
     codes, labels = table.labels(name, final)
     codes = np.where(final, -1, codes)
     names = [label(each) for each in split_names(options.action_names)]
