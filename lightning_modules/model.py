@@ -36,7 +36,7 @@ class Model(Estimator):
     """
 
     uses_ending_rule = True
-    progress_checks = 1
+    progress_checks = 3
 
     def __init__(
         self,

@@ -77,6 +77,10 @@ class Stage(LightningModule):
         """An instance from settings that a user typed: their names and types are checked."""
         return instantiate(cls, settings)
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: value for name, value in self.hparams.items() if not name.startswith("_")}
+
     def stage(self, name: str, kind: type[AnyStage]) -> AnyStage:
         stage = self.stages[name]
         assert isinstance(stage, kind)

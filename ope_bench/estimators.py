@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from datamodules.errors import InputError
-from datamodules.policies.sources import load_callable
+from datamodules.policies.programs import _import_file, _import_module
 from datamodules.storage import digest, file_sha256
 from lightning_modules.stage import Stage
 from ope_bench import conf_files
@@ -26,7 +26,8 @@ def make(
         if not isinstance(model, dict) or not isinstance(model.get("class_path"), str):
             raise InputError(f"{path}: it has no key 'model.class_path'. Name the estimator's class there.")
         class_path, defaults = model["class_path"], model.get("init_args") or {}
-    kind: Any = load_callable(class_path if ":" in class_path else ":".join(class_path.rsplit(".", 1)))
+    place, _, name = class_path.rpartition(":" if ":" in class_path else ".")
+    kind: Any = getattr(_import_file(place) if place.endswith(".py") else _import_module(place), name, None)
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise InputError(f"{class_path} is no subclass of {base.__module__}.{base.__name__}. Make it one.")
     stage = kind.from_settings({**defaults, **settings})
@@ -40,7 +41,16 @@ def identity(stage: Stage) -> str:
     is_ours = kind.__module__.partition(".")[0] == "lightning_modules"
     code = None if is_ours else _code_hash(kind)
     parts = [identity(part) for part in stage.stages.values() if isinstance(part, Stage)]
-    return digest([kind.__qualname__, code, repr(sorted(plain(dict(stage.hparams)).items())), parts])
+    return digest([kind.__qualname__, code, repr(sorted(plain(stage.settings).items())), parts])
+
+
+def model_config(stage: Stage) -> dict[str, Any]:
+    """Its class path and settings, as Lightning's CLI reads them."""
+    kind = type(stage)
+    takes = inspect.signature(kind).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values())
+    settings = {name: value for name, value in stage.settings.items() if takes_any or name in takes}
+    return {"class_path": f"{kind.__module__}.{kind.__qualname__}", "init_args": plain(settings)}
 
 
 def plain(value: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Runs a suite: every cell that is not done yet, then the leaderboard."""

@@ -1,0 +1,83 @@
+"""One task, log, estimator and seed, and the folder that it leaves."""
+
+import json
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from datamodules.errors import InputError
+from datamodules.storage import digest, write_text
+from ope_bench.tasks.task import Task
+
+FORMAT_VERSION = 1
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Cell:
+    suite: str
+    profile: str
+    experiment: str
+    task: Task
+    dataset: str
+    seed: int
+    policies: list[str]  # empty for all
+    ending_rule: bool
+    estimator: str  # its name in the results
+    source: str  # what it is made from
+    model: dict[str, Any]  # its class path and all its settings
+    settings: dict[str, Any]
+    identity: str  # a hash of the estimator
+    recipe: str  # a hash of what makes the log
+    problem_key: str  # a hash of the whole problem, with the content of its files
+    command: str
+    out: Path
+
+    def __str__(self) -> str:
+        return f"{self.task.name}/{self.dataset} {self.estimator} seed {self.seed}"
+
+    @property
+    def place(self) -> Path:
+        names = (self.task.name, self.dataset, self.estimator, f"seed{self.seed}")
+        return Path(*map(_folder_name, names))
+
+    @property
+    def folder(self) -> Path:
+        return self.out / "jobs" / self.place
+
+    @property
+    def key(self) -> str:
+        return digest([self.problem_key, self.identity, self.experiment])
+
+    def write_config(self) -> None:
+        """In the form that `ope-bench fit -c` takes."""
+        data = {"task": asdict(self.task), "dataset": self.dataset, "seed": self.seed}
+        data |= {"policies": self.policies, "ending_rule": self.ending_rule}
+        config = {"data": data, "model": self.model}
+        write_text(
+            self.folder / "config.yaml", f"# {self.command}\n{yaml.safe_dump(config, sort_keys=False)}"
+        )
+
+    def write_rows(self, rows: list[Row], is_done: bool) -> None:
+        content = {"format_version": FORMAT_VERSION, "key": self.key, "done": is_done, "rows": rows}
+        write_text(self.folder / "result.json", json.dumps(content, indent=1))
+
+    def finished_rows(self) -> list[Row] | None:
+        """Its rows, if this very cell has been run to its end."""
+        path = self.folder / "result.json"
+        try:
+            content = json.loads(path.read_bytes())
+            if content["format_version"] > FORMAT_VERSION:
+                raise InputError(f"{path}: a newer ope-bench wrote it. Upgrade, or choose another --out.")
+            return content["rows"] if content["done"] and content["key"] == self.key else None
+        except (OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+            return None
+
+
+def _folder_name(name: str) -> str:
+    safe = re.sub(r"[^\w.-]+", "_", name).strip(".")[-80:]
+    return name if safe == name else f"{safe}-{digest(name)[:6]}"

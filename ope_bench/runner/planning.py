@@ -1,0 +1,131 @@
+"""From a suite to its cells. All that can be checked without training is checked here."""
+
+import importlib
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from datamodules.errors import InputError, unknown
+from datamodules.readers.names import locate
+from datamodules.storage import digest, file_sha256
+from ope_bench import conf_files
+from ope_bench.estimators import identity, make, model_config
+from ope_bench.runner.cell import Cell
+from ope_bench.runner.suite import EXPERIMENTS, Suite, rerun_command
+from ope_bench.tasks.endings import ending_rule
+from ope_bench.tasks.logs import log_recipe
+from ope_bench.tasks.policies import target_policies
+from ope_bench.tasks.task import Task, load_task
+
+progress = logging.getLogger("ope_bench")
+
+
+def plan(suite: Suite, source: str, arguments: Sequence[str], out: Path) -> list[Cell]:
+    """Estimator by estimator, so that workers seldom wait for a log or a stage that another is making."""
+    experiment = importlib.import_module(EXPERIMENTS[suite.experiment])
+    tasks = {name: load_task(name) for name in suite.tasks}
+    _check_names(suite, tasks.values(), experiment.CONF_FOLDER)
+    methods = {}
+    for estimator in suite.estimators:
+        for task in tasks.values():
+            made_from, settings = (
+                suite.variants.get(estimator, estimator),
+                suite.settings_for(estimator, task.name),
+            )
+            method = make(made_from, settings, experiment.METHOD, experiment.CONF_FOLDER)
+            methods[estimator, task.name] = {
+                "source": made_from,
+                "settings": settings,
+                "model": model_config(method),
+                "identity": identity(method),
+            }
+    problems = [
+        (name, {"task": task, "dataset": dataset, "seed": seed, **_hashes(suite, task, dataset, seed, files)})
+        for name, task, dataset, files in _logs(suite, tasks)
+        for seed in suite.seeds
+    ]
+    return [
+        Cell(
+            suite=Path(source).stem,
+            profile=suite.profile,
+            experiment=suite.experiment,
+            policies=suite.policies,
+            ending_rule=suite.ending_rules,
+            estimator=estimator,
+            command=rerun_command(
+                source,
+                arguments,
+                tasks=name,
+                datasets=problem["dataset"],
+                estimators=estimator,
+                seeds=problem["seed"],
+            ),
+            out=out,
+            **problem,
+            **methods[estimator, problem["task"].name],
+        )
+        for estimator in suite.estimators
+        for name, problem in problems
+    ]
+
+
+def _check_names(suite: Suite, tasks: Iterable[Task], folder: str) -> None:
+    names = [task.name for task in tasks]
+    if len(set(names)) < len(names):
+        raise InputError(f"Two of the tasks {suite.tasks} have the same name. Rename one in its file.")
+    estimators = {*conf_files.shipped(folder), *suite.variants, *suite.variants.values(), *suite.estimators}
+    for layer in (suite.settings, *suite.task_settings.values()):
+        for name in layer.keys() - estimators:
+            raise unknown("estimator under 'settings'", name, estimators)
+    for name in suite.task_settings.keys() - {*names, *conf_files.shipped("task")}:
+        raise unknown("task under 'task_settings'", name, {*names, *conf_files.shipped("task")})
+    shipped = [load_task(name) for name in conf_files.shipped("task")] if suite.datasets else []
+    datasets = {dataset for task in (*tasks, *shipped) for dataset in task.datasets}
+    for name in set(suite.datasets) - datasets:
+        raise unknown("dataset", name, datasets)
+    for task in tasks:
+        targets = target_policies(task)
+        for name in set(suite.policies) - targets.keys():
+            raise unknown(f"{task.name} policy", name, targets)
+        ending_rule(task)
+
+
+def _logs(suite: Suite, tasks: dict[str, Task]) -> list[tuple[str, Task, str, list[str] | None]]:
+    """Each log with the hashes of its files. A missing one costs only its own cells, unless all are missing."""
+    logs, faults = [], []
+    for name, task in tasks.items():
+        datasets = [each for each in suite.datasets or list(task.datasets)[:1] if each in task.datasets]
+        if not datasets:
+            raise InputError(
+                f"Task '{task.name}' has none of the datasets {suite.datasets}. "
+                f"Add one of its own, as in datasets=[{next(iter(task.datasets))}]."
+            )
+        for dataset in datasets:
+            try:
+                files = _file_hashes(task, dataset)
+            except InputError as error:
+                files = None
+                faults.append(f"{task.name}/{dataset}: {error}")
+            logs.append((name, task, dataset, files))
+    if len(faults) == len(logs):
+        raise InputError(faults[0])
+    for fault in faults:
+        progress.warning("Warning: %s Its cells will fail.", fault)
+    return logs
+
+
+def _file_hashes(task: Task, dataset: str) -> list[str]:
+    places = [locate(source)] if (source := task.datasets[dataset].source) else []
+    places += [Path(task.ending_rule.rpartition(":")[0] or task.ending_rule).expanduser()]
+    return [
+        file_sha256(file) for place in places for file in sorted([place, *place.rglob("*")]) if file.is_file()
+    ]
+
+
+def _hashes(suite: Suite, task: Task, dataset: str, seed: int, files: list[str] | None) -> dict[str, Any]:
+    recipe = log_recipe(task, dataset, seed)
+    facts = [recipe, files, seed, asdict(task), suite.policies, suite.ending_rules, version("ope-bench")]
+    return {"recipe": recipe, "problem_key": digest(facts)}

@@ -1,0 +1,103 @@
+"""A suite as plain data: its file, then its profile, then the overrides that were typed."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from datamodules.errors import InputError, unknown
+from ope_bench import conf_files
+from ope_bench.overrides import merged, parse_overrides
+from ope_bench.tasks.fields import from_fields, require
+
+EXPERIMENTS = {"values": "ope_bench.runner.values", "offline-rl": "ope_bench.offline.experiment"}
+LAUNCHERS = ("local",)
+PROFILES = ("cpu", "paper")
+
+
+@dataclass
+class Suite:
+    """What to run, and how.
+
+    Args:
+        tasks: Shipped names or YAML files.
+        estimators: Shipped names, class paths, YAML files, or names from `variants`.
+        datasets: Each task runs those of them that it has. By default, its first.
+        policies: Each task's targets to evaluate. By default, all.
+        ending_rules: Whether model-based estimators are given the tasks' ending rules.
+        variants: From a new name to the estimator that it stands for, whose settings it starts from.
+        settings: By estimator.
+        task_settings: By task and then by estimator; they come on top of `settings`.
+        profile: Which entry of `profiles` applies.
+        profiles: By name, keys that replace the file's own.
+        workers: Processes. By default, one for each CPU core, or a few for each GPU.
+        timeout: Seconds after which a cell counts as hung.
+    """
+
+    tasks: list[str]
+    estimators: list[str]
+    seeds: list[int] = field(default_factory=lambda: [0])
+    datasets: list[str] = field(default_factory=list)
+    policies: list[str] = field(default_factory=list)
+    ending_rules: bool = True
+    variants: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+    task_settings: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
+    experiment: str = "values"
+    profile: str = "cpu"
+    profiles: dict[str, dict[str, Any]] = field(default_factory=dict)
+    workers: int = 0
+    launcher: str = "local"
+    timeout: float = 24 * 3600.0
+
+    def settings_for(self, estimator: str, task: str) -> dict[str, Any]:
+        settings: dict[str, Any] = {}
+        for name in (self.variants.get(estimator, estimator), estimator):
+            for layer in (self.settings, self.task_settings.get(task, {})):
+                settings = merged(settings, layer.get(name, {}))
+        return settings
+
+
+def load_suite(source: str, arguments: Sequence[str] = ()) -> Suite:
+    path = conf_files.find("suite", source)
+    content, overrides = conf_files.read(path), parse_overrides(arguments)
+    try:
+        own = _suite(content)
+        profile = str(overrides.get("profile", own.profile))
+        content = merged(content, own.profiles.get(profile, {}))
+        _suite(content)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    suite = _suite(merged(content, overrides))
+    if suite.profile not in (*PROFILES, *suite.profiles, own.profile):
+        raise unknown("profile", suite.profile, {*PROFILES, *suite.profiles})
+    if suite.profile not in (*suite.profiles, own.profile):
+        raise InputError(
+            f"{path} has no profile '{suite.profile}'. Leave the key out to run '{own.profile}'."
+        )
+    return suite
+
+
+def rerun_command(source: str, arguments: Sequence[str], **cell: str | int) -> str:
+    """The command that runs one cell again. `cell` has a value for each of the suite's lists."""
+    dropped = (*cell, "workers", "launcher", "timeout")
+    kept = [argument for argument in arguments if argument.partition("=")[0] not in dropped]
+    return shlex.join(["ope-bench", "run", source, *kept, *(f"{key}=[{one}]" for key, one in cell.items())])
+
+
+def _suite(content: dict[str, Any]) -> Suite:
+    lists = ("tasks", "estimators", "seeds", "datasets", "policies")
+    content = {key: value for key, value in content.items() if value is not None}
+    content |= {key: [content[key]] for key in lists if isinstance(content.get(key), str | int)}
+    suite = from_fields(Suite, content)
+    for key in lists:
+        setattr(suite, key, list(dict.fromkeys(getattr(suite, key))))
+    for key in ("tasks", "estimators", "seeds"):
+        require(bool(getattr(suite, key)), key, [], "at least one")
+    require(min(suite.seeds) >= 0, "seeds", suite.seeds, "whole numbers, 0 or more")
+    require(suite.workers >= 0, "workers", suite.workers, "1 or more")
+    require(suite.timeout > 0, "timeout", suite.timeout, "seconds, above 0")
+    for key, known in (("experiment", EXPERIMENTS), ("launcher", LAUNCHERS)):
+        if getattr(suite, key) not in known:
+            raise unknown(key, getattr(suite, key), known)
+    return suite

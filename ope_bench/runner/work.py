@@ -1,0 +1,62 @@
+"""What every experiment's cell needs: its problem, its method, a pipeline and a TensorBoard logger."""
+
+import platform
+import shutil
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+from lightning.pytorch.loggers import TensorBoardLogger
+
+from ope_bench.pipeline import Pipeline
+from ope_bench.runner.cell import Cell, Row
+from ope_bench.tasks.datamodule import TaskDataModule
+
+_latest: dict[str, Pipeline] = {}
+
+
+def pipeline_for(cell: Cell) -> Pipeline:
+    """A worker keeps its last problem, with the policies' draws, for the next cell."""
+    if cell.problem_key not in _latest:
+        _latest.clear()
+        problem = TaskDataModule(cell.task, cell.dataset, cell.seed, cell.policies, cell.ending_rule)
+        _latest[cell.problem_key] = Pipeline(problem, cell.out / "stages", cell.problem_key)
+    return _latest[cell.problem_key]
+
+
+def logger_for(cell: Cell) -> TensorBoardLogger:
+    """It keeps the events of an interrupted run of this cell, and drops those of another config."""
+    folder = cell.out / "tensorboard" / cell.place
+    if not (folder / f".{cell.key}").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f".{cell.key}").touch()
+    return TensorBoardLogger(folder, name="", version="", default_hp_metric=False)
+
+
+def provenance(cell: Cell) -> Row:
+    """The columns that say what a row is, and how to get it again."""
+    return {
+        "task": cell.task.name,
+        "dataset": cell.dataset,
+        "estimator": cell.estimator,
+        "seed": cell.seed,
+        "suite": cell.suite,
+        "profile": cell.profile,
+        "recipe": cell.recipe,
+        "settings": cell.identity,
+        "version": version("ope-bench"),
+        "hardware": hardware(),
+        "command": cell.command,
+    }
+
+
+@cache
+def hardware() -> str:
+    if torch.cuda.is_available():
+        return torch.cuda.get_device_name(0)
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.processor() or platform.machine())

@@ -1,0 +1,92 @@
+"""The Callback that holds the true values, and logs an estimator's scores against them."""
+
+import math
+import time
+from functools import cached_property
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
+
+from datamodules.problem import Problem
+from datamodules.spec import returns_to_go
+from lightning_modules.estimator import Estimate, Estimator
+from ope_bench.estimators import plain
+from ope_bench.metrics import metric_collection
+from ope_bench.plots import estimate_against_truth
+from ope_bench.tasks.task import Task
+from ope_bench.tasks.truth import TrueValue, true_values
+
+
+def logger_value(problem: Problem) -> float:
+    """The log's mean return, with truncated episodes going on at its average reward."""
+    return float(returns_to_go(problem.log, problem.gamma)[problem.log.first_steps].mean())
+
+
+class Scoring(Callback):
+    """Logs val/* at evenly spaced steps of a fit and on `validate`, and test/* on `test`.
+
+    Args:
+        scores_last_step: False spares the last check of a fit, where a test follows at once.
+    """
+
+    def __init__(self, task: Task, scores_last_step: bool = True) -> None:
+        self.task, self.scores_last_step = task, scores_last_step
+        self.seconds = 0.0  # spent on scores during a fit, and not charged to the estimator
+        self.estimates: list[Estimate] = []  # of the last `validate` or `test`
+
+    @cached_property
+    def truths(self) -> dict[str, TrueValue]:
+        return true_values(self.task)
+
+    def record(
+        self, estimator: Estimator, estimates: list[Estimate], logger: Logger | None, prefix: str, step: int
+    ) -> dict[str, float]:
+        """Log the scores. Under test/, also the hyperparameters and a plot of estimate against truth."""
+        names = [estimate.policy for estimate in estimates]
+        values = [math.nan if estimate.value is None else estimate.value for estimate in estimates]
+        truths = [self.truths[name].value for name in names]
+        metrics = metric_collection(logger_value(estimator.problem), prefix)
+        metrics.update(*torch.tensor([values, truths], dtype=torch.float64))
+        scores = {name: float(score) for name, score in metrics.compute().items()}
+        if isinstance(logger, TensorBoardLogger) and prefix == "test/":
+            method = type(estimator).__name__
+            facts = {"task": self.task.name, "estimator": method, "seed": estimator.problem.seed}
+            logger.log_hyperparams(facts | plain(estimator.settings), scores, step)
+            figure = estimate_against_truth(names, values, truths, f"{method} on {self.task.name}")
+            logger.experiment.add_figure("test/estimate_against_truth", figure, step, close=False)
+        elif logger:
+            logger.log_metrics(scores, step)
+        return scores
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        assert isinstance(pl_module, Estimator)
+        done = sum(stage.steps_done for stage in pl_module.all_stages())
+        planned = sum(stage.steps_planned for stage in pl_module.all_stages())
+        checks = pl_module.progress_checks
+        if (
+            trainer.logger
+            and trainer.is_global_zero
+            and done * checks // planned > (done - 1) * checks // planned
+        ):
+            clock = time.process_time if pl_module.device.type == "cpu" else time.perf_counter
+            start = clock()
+            if done < planned or self.scores_last_step:
+                self.record(pl_module, pl_module.estimate(), trainer.logger, "val/", done)
+            self.seconds += clock() - start
+
+    def on_validation_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any, **__: Any
+    ) -> None:
+        self._report(trainer, pl_module, outputs, "val/")
+
+    def on_test_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any, **__: Any) -> None:
+        self._report(trainer, pl_module, outputs, "test/")
+
+    def _report(self, trainer: Trainer, estimator: Estimator, estimates: list[Estimate], prefix: str) -> None:
+        if estimates:
+            self.estimates = estimates
+            step = sum(stage.steps_done for stage in estimator.all_stages())
+            scores = self.record(estimator, estimates, trainer.logger, prefix, step)
+            estimator.log_dict(scores, logger=False, batch_size=1)  # for Lightning's own table

@@ -1,0 +1,40 @@
+"""A task's problem. True values never come here: they go to the scoring Callback alone."""
+
+import os
+from dataclasses import asdict
+
+from datamodules.errors import unknown
+from datamodules.problem import Problem
+from ope_bench.tasks.endings import ending_rule as rule_of
+from ope_bench.tasks.logs import task_log
+from ope_bench.tasks.policies import target_policies
+from ope_bench.tasks.task import Task, task_from_dict
+
+
+class TaskDataModule(Problem):
+    """One of a task's logs, with its target policies.
+
+    Args:
+        task: What `-c task/NAME` fills in.
+        dataset: By default, the task's first.
+        seed: Draws the log and seeds the training. By default, that of `seed_everything`, or 0.
+        policies: The targets to evaluate. By default, all.
+        ending_rule: Whether model-based estimators are given the task's ending rule.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        dataset: str | None = None,
+        seed: int | None = None,
+        policies: list[str] | None = None,
+        ending_rule: bool = True,
+    ) -> None:
+        task = task_from_dict(asdict(task))  # checks it
+        seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
+        targets = target_policies(task)
+        for name in set(policies or ()) - targets.keys():
+            raise unknown(f"{task.name} policy", name, targets)
+        log = task_log(task, dataset or next(iter(task.datasets)), seed)
+        chosen = {name: targets[name] for name in policies or targets}
+        super().__init__(log, chosen, task.gamma, rule_of(task) if ending_rule else None, seed)
