@@ -8,12 +8,13 @@ data:
     policies: shipped:pendulum
     ending_rule: never
     truth_episodes: 10000
-    start_episodes: 100
+    start_episodes: 30
     datasets:
       mixed: {loggers: [poor, fair, good], steps: 60000, time_limit: 200}
     training:
       algorithm: sac
       steps: 7000
+      time_limit: 200
       snapshots: 14
       hidden: [64, 64]
       episodes: 300

@@ -34,8 +34,9 @@ class Training:
     """How `train_policies` makes a task's policies.
 
     Args:
-        algorithm: `ppo` for discrete actions, `sac` for continuous ones, or `fqi`; empty if nothing is trained.
+        algorithm: `ppo` or `fqi` for discrete actions, `sac` for continuous ones; empty to train nothing.
         steps: Simulator steps to train for.
+        time_limit: Training episodes are cut after this many steps.
         snapshots: How many evenly spaced copies of the policy mark the path of the training.
         stochastic: Names, and for each the value at which to take a policy from that path.
         deterministic: The same, for policies that always take their likeliest action.
@@ -47,6 +48,7 @@ class Training:
 
     algorithm: str = ""
     steps: int = 0
+    time_limit: int = 500
     snapshots: int = 20
     stochastic: dict[str, float] = field(default_factory=dict)
     deterministic: dict[str, float] = field(default_factory=dict)

@@ -18,7 +18,7 @@ logger = logging.getLogger("ope_bench")
 
 
 class GymSimulator(Simulator):
-    """One environment for each episode. `name` is an id, or `module:id` if importing `module` registers it."""
+    """One environment for each episode. `name` is an id, or `module:id` if that module registers it."""
 
     def __init__(self, name: str, options: dict[str, Any], other_names: Sequence[str] = ()) -> None:
         self.name, self.options = _registered(name, other_names), options
@@ -51,8 +51,8 @@ class GymSimulator(Simulator):
             f"{self.name} has the actions {space}. Wrap it to take a number from 0, or a vector."
         )
 
-    def make(self, time_limit: int | None = None) -> gymnasium.Env:
-        """One environment, with its usual time limit, another, or none (−1)."""
+    def make(self, time_limit: int = -1) -> gymnasium.Env:
+        """One environment, with a time limit or none (−1)."""
         try:
             with self._quiet_compiler():
                 return gymnasium.make(self.name, time_limit, disable_env_checker=True, **self.options)
@@ -76,12 +76,12 @@ class GymSimulator(Simulator):
         return _stack(observations), np.array(rewards, np.float64), np.array(terminated, bool)
 
     def _start(self, seeds: list[int]) -> np.ndarray:
-        self._envs += [self.make(time_limit=-1) for _ in range(len(seeds) - len(self._envs))]
+        self._envs += [self.make() for _ in range(len(seeds) - len(self._envs))]
         return _stack([env.reset(seed=seed)[0] for env, seed in zip(self._envs, seeds, strict=False)])
 
     @contextlib.contextmanager
     def _quiet_compiler(self) -> Iterator[None]:
-        """MuJoCo would repeat its remarks on a model for each copy, and leave a file in the working folder."""
+        """MuJoCo would repeat its remarks for each copy, and leave a file in the working folder."""
         if self._mujoco is None:
             yield
             return

@@ -1,7 +1,7 @@
 """Treatment of HIV with two drugs: the model of Adams et al. (2004), as RepBM and RepB-SDE use it."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +41,8 @@ CELL_DEATH, INFECTED_DEATH, VIRUS_DEATH, EFFECTOR_DECAY, VIRIONS_PER_CELL = 0.01
 UNHEALTHY = np.array([163573.0, 5, 11945, 46, 63919, 24])
 EFFICACIES = np.array([[0, 0], [0.7, 0], [0, 0.3], [0.7, 0.3]])  # of the two drugs, for each action
 DAYS_PER_STEP = 5.0
-STRIDE = 1.5  # a sub-step's length times the fastest rate; Runge-Kutta is stable up to 2.78
+LEAST_PACE = 12  # sub-steps a day
+SPREAD_STRIDE, DECAY_STRIDE = 1 / 8, 2  # a sub-step times each of these rates; decay is stable up to 2.78
 
 
 @dataclass
@@ -83,33 +84,49 @@ def _treat(patient: Patient, state: np.ndarray, efficacies: np.ndarray) -> np.nd
     """Integrate each column at its own pace: the equations are stiff only while the virus rebounds."""
     infection_1 = patient.infection_1 * (1 - efficacies[0])
     infection_2 = patient.infection_2 * (1 - patient.drug_reach_2 * efficacies[0])
-    drugged = np.array([infection_1, infection_2, VIRIONS_PER_CELL * INFECTED_DEATH * (1 - efficacies[1])])
+    drugged = np.array([infection_1, infection_2, 1 - efficacies[1]])
     result, columns = np.empty_like(state), np.arange(state.shape[1])
     days_left = np.full(len(columns), DAYS_PER_STEP)
     while len(columns):
-        fastest = VIRUS_DEATH + drugged[1] * state[4] + 6 * (drugged[:2] * state[:2]).sum(axis=0)
-        days = np.minimum(STRIDE / fastest, days_left)
+        spread = drugged[0] * state[0] + drugged[1] * state[1]
+        decay = VIRUS_DEATH + drugged[1] * state[4]
+        pace = np.maximum(LEAST_PACE + spread / SPREAD_STRIDE, decay / DECAY_STRIDE)
+        days = np.minimum(1 / pace, days_left)
         state, days_left = runge_kutta(partial(_rates, patient, drugged), state, days), days_left - days
-        if not (going := days_left > 0).all():
-            result[:, columns[~going]] = state[:, ~going]
+        if not days_left.all():
+            going = days_left > 0
+            result[:, columns] = state
             state, drugged = state.compress(going, axis=1), drugged.compress(going, axis=1)
             columns, days_left = columns[going], days_left[going]
     return result
 
 
 def _rates(patient: Patient, drugged: np.ndarray, state: np.ndarray) -> np.ndarray:
-    healthy_1, healthy_2, infected_1, infected_2, virus, effectors = state
-    new_1, new_2 = drugged[:2] * state[:2] * virus
-    infected = infected_1 + infected_2
-    birth = patient.effector_birth / (infected + patient.birth_saturation)
-    death = patient.effector_death / (infected + patient.death_saturation)
+    """Each rate is a weighted sum of a few flows, so that one product of matrices does most of the work."""
+    infected, virus, effectors = state[2] + state[3], state[4], state[5]
+    flows = np.empty((14, len(virus)))
+    flows[:6], flows[6] = state, 1
+    flows[7:9] = drugged[:2] * state[:2] * virus
+    flows[9:11] = state[2:4] * effectors
+    flows[11] = drugged[2] * infected
+    meetings = infected * effectors
+    flows[12] = meetings / (infected + patient.birth_saturation)
+    flows[13] = meetings / (infected + patient.death_saturation)
+    return _weights(patient) @ flows
+
+
+@cache
+def _weights(patient: Patient) -> np.ndarray:
+    healthy_1, healthy_2, infected_1, infected_2, virus, effectors, one, *products = np.eye(14)
+    new_1, new_2, hunted_1, hunted_2, releasing, births, deaths = products
+    effector_growth = patient.effector_birth * births - patient.effector_death * deaths
     return np.array(
         [
-            patient.supply_1 - CELL_DEATH * healthy_1 - new_1,
-            patient.supply_2 - CELL_DEATH * healthy_2 - new_2,
-            new_1 - (INFECTED_DEATH + patient.clearance_1 * effectors) * infected_1,
-            new_2 - (INFECTED_DEATH + patient.clearance_2 * effectors) * infected_2,
-            drugged[2] * infected - VIRUS_DEATH * virus - new_1 - new_2,
-            patient.effector_supply + ((birth - death) * infected - EFFECTOR_DECAY) * effectors,
+            patient.supply_1 * one - CELL_DEATH * healthy_1 - new_1,
+            patient.supply_2 * one - CELL_DEATH * healthy_2 - new_2,
+            new_1 - INFECTED_DEATH * infected_1 - patient.clearance_1 * hunted_1,
+            new_2 - INFECTED_DEATH * infected_2 - patient.clearance_2 * hunted_2,
+            VIRIONS_PER_CELL * INFECTED_DEATH * releasing - VIRUS_DEATH * virus - new_1 - new_2,
+            patient.effector_supply * one + effector_growth - EFFECTOR_DECAY * effectors,
         ]
     )

@@ -68,7 +68,13 @@ def _check(task: Task) -> None:
         raise InputError("It trains no policies. Choose another task, or give it a 'training' section.")
     if plan.algorithm not in TRAINERS:
         raise unknown("training.algorithm", plan.algorithm, TRAINERS)
-    for key, least in {"snapshots": 1, "steps": plan.snapshots, "episodes": 1, "seed": 0}.items():
+    for key, least in {
+        "snapshots": 1,
+        "steps": plan.snapshots,
+        "time_limit": 1,
+        "episodes": 1,
+        "seed": 0,
+    }.items():
         require(getattr(plan, key) >= least, f"training.{key}", getattr(plan, key), f"{least} or more")
     require(min(plan.hidden, default=0) >= 1, "training.hidden", plan.hidden, "widths of 1 or more")
     names = [*plan.stochastic, *plan.deterministic]

@@ -23,7 +23,6 @@ logger = logging.getLogger("ope_bench")
 class Settings:
     """Each round adds episodes to the data, refits on all of it, and leaves a snapshot."""
 
-    time_limit: int = 100
     epsilon: float = 0.15  # each episode explores at its own rate, of this mean
     iterations: int = 25  # of Q, in each round
     updates: int = 100  # of the network, in each iteration
@@ -81,16 +80,16 @@ def fitted_q_snapshots(task: Task) -> list[NetworkPolicy]:
     wanted = "a built-in one with vector observations and discrete actions for fqi"
     require(fits, "simulator", task.simulator, wanted)
     assert isinstance(simulator, ArraySimulator)
-    episodes = max(plan.steps // (plan.snapshots * settings.time_limit), 2)
+    episodes = max(plan.steps // (plan.snapshots * plan.time_limit), 2)
 
-    data = _explore(simulator, None, episodes, settings, rng)
+    data = _explore(simulator, None, episodes, plan.time_limit, settings.epsilon, rng)
     network = QNetwork(data, plan.hidden, task.gamma)
     optimiser = torch.optim.Adam(network.parameters(), settings.learning_rate, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, plan.snapshots * settings.iterations)
     snapshots = [network.policy()]
     for done in range(plan.snapshots):
         if done:
-            fresh = _explore(simulator, network, episodes, settings, rng)
+            fresh = _explore(simulator, network, episodes, plan.time_limit, settings.epsilon, rng)
             data = Outcomes(*map(torch.cat, zip(data, fresh, strict=True)))
         for _ in range(settings.iterations):
             _iterate(network, optimiser, data, task.gamma, settings)
@@ -106,14 +105,15 @@ def _explore(
     simulator: ArraySimulator,
     network: QNetwork | None,
     episodes: int,
-    settings: Settings,
+    time_limit: int,
+    epsilon: float,
     rng: np.random.Generator,
 ) -> Outcomes:
     """Try every action in each state, and follow an ε-greedy one, or a random one if there is no network."""
     assert isinstance(simulator.action_space, Discrete)
     count, states, rows = simulator.action_space.count, simulator.starts(episodes, rng), np.arange(episodes)
-    epsilons, times = rng.uniform(0, 2 * settings.epsilon, episodes), []
-    for _ in range(settings.time_limit):
+    epsilons, times = rng.uniform(0, 2 * epsilon, episodes), []
+    for _ in range(time_limit):
         observations = torch.from_numpy(simulator.observe(states))
         following, rewards, ended = simulator.advance(
             states.repeat(count, axis=0), np.tile(np.arange(count), episodes), rng

@@ -28,7 +28,7 @@ def online_snapshots(task: Task) -> list[NetworkPolicy]:
     try:
         agent = (baselines.PPO if is_ppo else baselines.SAC)(
             "MlpPolicy",
-            simulator.make(),
+            simulator.make(plan.time_limit),
             policy_kwargs=network,
             **{"gamma": task.gamma, "seed": plan.seed, "device": "cpu"} | plan.settings,
         )
