@@ -11,7 +11,7 @@ from torch.distributions import Distribution
 from torch.nn.functional import one_hot
 
 from datamodules.errors import InputError
-from datamodules.policies.clipped_normal import ClippedNormal
+from datamodules.policies.boxed_normal import ClippedNormal
 from datamodules.spaces import ActionSpace, Box, Discrete
 
 Policy = Callable[[Tensor], Distribution | Tensor]

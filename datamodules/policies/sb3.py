@@ -20,7 +20,7 @@ from torch.distributions import Categorical, Distribution
 from torch.nn import functional
 
 from datamodules.errors import InputError
-from datamodules.policies.clipped_normal import ClippedNormal
+from datamodules.policies.boxed_normal import ClippedNormal
 from datamodules.policies.faults import WRAP_IT, check_size, reading
 from datamodules.policies.tanh_normal import TanhNormal, squash
 from datamodules.policies.vecnormalize import find_vecnormalize, read_vecnormalize

@@ -1,12 +1,11 @@
 """A Gaussian squashed into a box."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Normal, constraints
 
+from datamodules.policies.boxed_normal import BoxedNormal
 from datamodules.policies.candidate import move_inside
 
 
@@ -14,29 +13,11 @@ def squash(values: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return torch.lerp(low, high, (2 * values).sigmoid())  # (1 + tanh u) / 2 = σ(2u)
 
 
-class TanhNormal(Distribution):
-    """tanh(u), stretched to [low, high], for u ~ N(loc, scale²). The last axis is one action."""
-
-    has_rsample = True
-
-    def __init__(self, loc: Tensor, scale: Tensor, low: Tensor, high: Tensor) -> None:
-        self.normal, self.low, self.high = Normal(loc, scale, validate_args=False), low, high
-        super().__init__(loc.shape[:-1], loc.shape[-1:], validate_args=False)
-
-    @property
-    def arg_constraints(self) -> dict[str, constraints.Constraint]:
-        return {}
-
-    @property
-    def support(self) -> constraints.Constraint:
-        return constraints.independent(constraints.interval(self.low, self.high), 1)
+class TanhNormal(BoxedNormal):
+    """Squashes draws with tanh, stretched to [low, high]."""
 
     def place(self, draws: Tensor) -> Tensor:
-        """The actions that these draws of `normal` become."""
         return squash(draws, self.low, self.high)
-
-    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self.place(self.normal.rsample(torch.Size(sample_shape)))
 
     def log_prob(self, value: Tensor) -> Tensor:
         """Finite on the bounds too, where float32 rounds many draws: these count as just inside."""

@@ -15,9 +15,8 @@ from torch.distributions import (
 from torch.nn.functional import one_hot
 
 from datamodules.errors import InputError
+from datamodules.policies.boxed_normal import BoxedNormal, ClippedNormal
 from datamodules.policies.candidate import Policy, discrete_probabilities
-from datamodules.policies.clipped_normal import ClippedNormal
-from datamodules.policies.tanh_normal import TanhNormal
 from datamodules.spaces import ActionSpace, Box, Discrete
 
 
@@ -81,7 +80,7 @@ def _greedy_action(distribution: Distribution) -> Tensor:
     """The likeliest discrete action, or the action that a draw without noise becomes."""
     if isinstance(distribution, Independent):
         return _greedy_action(distribution.base_dist)
-    if isinstance(distribution, TanhNormal | ClippedNormal):
+    if isinstance(distribution, BoxedNormal):
         return distribution.place(distribution.normal.loc)
     if isinstance(distribution, TransformedDistribution):
         action = _greedy_action(distribution.base_dist)

@@ -6,8 +6,8 @@ from scipy import stats
 from torch import distributions as d
 
 from datamodules.errors import InputError
+from datamodules.policies.boxed_normal import ClippedNormal
 from datamodules.policies.candidate import Candidate
-from datamodules.policies.clipped_normal import ClippedNormal
 from datamodules.policies.sources import load_policy
 from datamodules.policies.tanh_normal import TanhNormal
 from datamodules.spaces import Box, Discrete

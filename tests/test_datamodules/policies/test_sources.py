@@ -125,3 +125,16 @@ def test_a_table_of_numbered_states_needs_no_row_for_an_ending(observations):
 def test_a_wrong_table_is_explained(text, message):
     with pytest.raises(InputError, match=f"policy.csv: .*{message}"):
         table_chances(text, load_log(WARDS, one_step=True))
+
+
+def test_a_damaged_table_works_or_is_an_input_error():
+    log, rng, refused = load_log(WARDS, one_step=True), np.random.default_rng(0), 0
+    for _ in range(100):
+        letters = list("obs_ward,wait,treat\neast,0.75,0.25\nwest,0,1")
+        letters[rng.integers(len(letters))] = rng.choice(list(',;"\n\t-.e9 é'))
+        try:
+            assert table_chances("".join(letters), log).shape == (3, 2)
+        except InputError as error:
+            assert "policy.csv" in str(error)
+            refused += 1
+    assert refused > 50

@@ -1,4 +1,4 @@
-"""A Gaussian whose draws are clipped to a box."""
+"""Gaussians whose draws are placed in a box."""
 
 from collections.abc import Sequence
 
@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.distributions import Distribution, Normal, constraints
 
 
-class ClippedNormal(Distribution):
-    """clip(u, low, high) for u ~ N(loc, scale²). The last axis is one action, and bounds may be infinite."""
+class BoxedNormal(Distribution):
+    """place(u) for u ~ N(loc, scale²). The last axis is one action."""
 
     has_rsample = True
 
@@ -24,17 +24,24 @@ class ClippedNormal(Distribution):
     def support(self) -> constraints.Constraint:
         return constraints.independent(constraints.interval(self.low, self.high), 1)
 
+    def place(self, draws: Tensor) -> Tensor:
+        """The actions that these draws of `normal` become."""
+        raise NotImplementedError
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self.place(self.normal.rsample(torch.Size(sample_shape)))
+
+
+class ClippedNormal(BoxedNormal):
+    """Clips draws to the bounds, which may be infinite."""
+
     @property
     def clipped_share(self) -> Tensor:
         """The chance that a draw lands on a bound. `log_prob` leaves this mass out."""
         return 1 - (self.normal.cdf(self.high) - self.normal.cdf(self.low)).prod(dim=-1)
 
     def place(self, draws: Tensor) -> Tensor:
-        """The actions that these draws of `normal` become."""
         return draws.clamp(self.low, self.high)
-
-    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self.place(self.normal.rsample(torch.Size(sample_shape)))
 
     def log_prob(self, value: Tensor) -> Tensor:
         return self.normal.log_prob(value).sum(dim=-1).where(self.support.check(value), -torch.inf)
