@@ -1,0 +1,3 @@
+# Behaviour cloning
+model:
+  class_path: lightning_modules.offline.cloning.BehaviourCloning

@@ -1,0 +1,63 @@
+# RepB-SDE's Table 1 and Figure 3: five offline RL methods, scored in the simulator
+experiment: offline-rl
+tasks: [pendulum, hopper, walker2d]
+estimators: [repb_sde, rp, base, mopo, bc]
+seeds: [0]
+profiles:
+  cpu:
+    task_settings:
+      pendulum:
+        repb_sde: &pendulum {steps: 2000, model_width: 32, model_learning_rate: 0.02}
+        rp: *pendulum
+        base: *pendulum
+        mopo: *pendulum
+        bc: {steps: 5000}
+      hopper: &falling
+        base: &locomotion {steps: 10000, learning_rate: 0.003, model_steps: 5000}
+        repb_sde: &penalised {<<: *locomotion, penalty: 5.0}
+        rp: *penalised
+        mopo: {<<: *locomotion, penalty: 1.0}
+      walker2d: *falling
+      halfcheetah:
+        repb_sde: &lightly_penalised {<<: *locomotion, penalty: 0.5}
+        rp: *lightly_penalised
+        base: *locomotion
+        mopo: *locomotion
+  paper:
+    tasks: [walker2d, hopper, halfcheetah]
+    datasets: [d4rl-random, d4rl-medium, d4rl-medium-replay, d4rl-medium-expert]
+    seeds: [0, 1, 2, 3, 4]
+    timeout: 604800
+    settings:
+      base: &published
+        steps: 1500000
+        batch_size: 256
+        learning_rate: 0.0003
+        anneal: false
+        widths: [256, 256]
+        layer_norm: false
+        target_rate: 0.005
+        snapshots: 30
+        rollouts: 10000
+        rollout_length: 1000
+        rollout_every: 10000
+        model_steps: 200000
+        model_batch_size: 256
+        model_learning_rate: 0.001
+        model_width: 200
+      # The chosen λ, α_M and α_π were not published: these lie in the middle of the published grids.
+      rp: {<<: *published, penalty: 5.0}
+      repb_sde:
+        {<<: *published, penalty: 5.0, alpha_model: 0.1, alpha_policy: 0.1, squared_ipm: true, ipm_batch_size: 256}
+      mopo:
+        <<: *published
+        raw_targets: true
+        penalty: 1.0
+        rollouts: 50000
+        rollout_length: 5
+        rollout_every: 1000
+        target_entropy: -3.0
+      bc: {steps: 1500000, batch_size: 64, learning_rate: 0.001, widths: [256, 256], snapshots: 30}
+    task_settings:
+      walker2d:
+        mopo: {rollout_length: 1}

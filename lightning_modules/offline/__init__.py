@@ -1,0 +1,1 @@
+"""Offline control: methods that learn a policy from a log."""

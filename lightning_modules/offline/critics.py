@@ -1,0 +1,37 @@
+"""SAC's twin action-value networks, as one stack."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from datamodules.spec import Spec
+from lightning_modules.features import Scale
+from lightning_modules.networks import StackedMlp, normalised_relu
+
+
+class Critics(nn.Module):
+    def __init__(self, spec: Spec, widths: Sequence[int], gamma: float, layer_norm: bool) -> None:
+        super().__init__()
+        self.observation_scale, self.action_scale = Scale(spec.observations), Scale(spec.actions)
+        sizes = [len(spec.observations.mean) + len(spec.actions.mean), *widths, 1]
+        self.network = StackedMlp(2, sizes, normalised_relu if layer_norm else torch.relu)
+        for name, weight in self.network.named_parameters():
+            if name.endswith("weight"):  # twins that started alike would stay alike
+                nn.init.uniform_(weight, -(weight.shape[1] ** -0.5), weight.shape[1] ** -0.5)
+        # Outputs of order 1 reach the values that the log's rewards add up to.
+        self.unit = 0.1 * torch.hypot(spec.rewards.mean, spec.rewards.std).item() / (1 - gamma)
+
+    def inputs(self, observations: Tensor, actions: Tensor) -> Tensor:
+        return torch.cat([self.observation_scale(observations), self.action_scale(actions)], dim=1)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """(2, batch)"""
+        return self.unit * self.network(inputs).squeeze(2)
+
+    def frozen(self, inputs: Tensor) -> Tensor:
+        """The same values, whose gradient reaches the inputs and not the weights."""
+        self.network.requires_grad_(False)
+        values = self(inputs)
+        self.network.requires_grad_(True)
+        return values

@@ -1,0 +1,89 @@
+"""RepB-SDE's Algorithm 1: a model and a policy that both pay for imbalance in the model's representation."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from datamodules.transitions import Batch, Transitions
+from lightning_modules.losses import flow_imbalance
+from lightning_modules.offline.actor import Actor
+from lightning_modules.offline.ensemble import Ensemble
+from lightning_modules.offline.members import Members
+from lightning_modules.offline.sac import PenalisedSAC
+from lightning_modules.stage import require
+
+
+def ipm(network: Members, actor: Actor, data: Transitions, rows: int, gamma: float, squared: bool) -> Tensor:
+    """Each member's distance between the log and the policy's discounted visits from the log's states."""
+    batch = data[data.usable[torch.randint(len(data.usable), (rows,), device=data.usable.device)]]
+    observations = batch.observations.float()
+    visited = torch.cat([batch.next_observations, observations])
+    following, starting = network.represent(visited, actor(visited).rsample()).chunk(2, dim=1)
+    logged = network.represent(observations, batch.actions)
+    square = flow_imbalance(logged, following, starting, batch.terminated, gamma).square().sum(dim=1)
+    return square if squared else (square + 1e-12).sqrt()
+
+
+class BalancedEnsemble(Ensemble):
+    """Adds α·IPM for each member, under the policy of the stage `first`."""
+
+    purpose = "Ensemble"  # the same batches and noise, so that α alone makes the difference
+
+    def __init__(self, first: PenalisedSAC, alpha: float, rows: int, squared: bool) -> None:
+        super().__init__(*first.model_settings)
+        self.alpha, self.rows, self.squared = alpha, rows, squared
+        self.stages["first"] = first
+
+    def loss(self, batch: Batch) -> Tensor:
+        likelihood = super().loss(batch)
+        if not self.alpha:
+            return likelihood
+        first = self.stage("first", PenalisedSAC)
+        first.actor.requires_grad_(False)
+        distances = ipm(self.network, first.actor, self.problem.data, self.rows, first.gamma, self.squared)
+        first.actor.requires_grad_(True)
+        return likelihood + self.alpha * distances.sum()
+
+
+class OfflineRepBSDE(PenalisedSAC):
+    """Fits `PenalisedSAC`, then a new ensemble with α_M·IPM under its policy, then a new policy with α_π·IPM.
+
+    Lee, Lee and Kim, "Representation Balancing Offline Model-based Reinforcement Learning", 2021.
+
+    Args:
+        alpha_model: α_M.
+        alpha_policy: α_π.
+        squared_ipm: Use IPM², as the authors' code does, in place of the paper's IPM.
+        ipm_batch_size: Logged steps behind each estimate of the IPM.
+    """
+
+    purpose = "PenalisedSAC"
+
+    def __init__(
+        self,
+        alpha_model: float = 0.01,
+        alpha_policy: float = 1.0,
+        squared_ipm: bool = False,
+        ipm_batch_size: int = 64,
+        **settings: Any,
+    ) -> None:
+        require(alpha_model >= 0, "alpha_model", alpha_model, "0 or more")
+        require(alpha_policy >= 0, "alpha_policy", alpha_policy, "0 or more")
+        require(ipm_batch_size >= 1, "ipm_batch_size", ipm_batch_size, "1 or more")
+        self.alpha_model, self.alpha_policy, self.first_settings = alpha_model, alpha_policy, settings
+        self.squared_ipm, self.ipm_batch_size = squared_ipm, ipm_batch_size
+        super().__init__(**settings)
+
+    def new_model(self) -> Ensemble:
+        first = PenalisedSAC(**self.first_settings)
+        return BalancedEnsemble(first, self.alpha_model, self.ipm_batch_size, self.squared_ipm)
+
+    def loss(self, batch: Batch) -> Tensor:
+        loss = super().loss(batch)
+        if not self.alpha_policy:
+            return loss
+        distances = ipm(
+            self.model.kept, self.actor, self.problem.data, self.ipm_batch_size, self.gamma, self.squared_ipm
+        )
+        return loss + self.alpha_policy * distances.mean()

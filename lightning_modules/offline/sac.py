@@ -1,0 +1,192 @@
+"""Soft actor-critic in a learned model whose rewards are penalised: the RepB-SDE paper's RP and Base."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import mse_loss
+
+from datamodules.problem import Problem
+from datamodules.seeding import seeded
+from datamodules.transitions import Batch
+from lightning_modules.losses import bellman_target
+from lightning_modules.networks import move_towards
+from lightning_modules.offline.actor import Actor
+from lightning_modules.offline.critics import Critics
+from lightning_modules.offline.ensemble import Ensemble
+from lightning_modules.offline.learner import Learner
+from lightning_modules.offline.rollouts import draw_rows, imagine, packed, unpacked
+from lightning_modules.stage import require
+
+
+class PenalisedSAC(Learner):
+    """SAC on the log and on rollouts in an ensemble, with rewards r − γ·λ·‖std of the members' means‖.
+
+    Lee, Lee and Kim, "Representation Balancing Offline Model-based Reinforcement Learning", 2021.
+
+    Args:
+        steps: Updates of SAC.
+        penalty: λ.
+        gamma: SAC's discount. The problem's is not used.
+        target_rate: The share of the way that the target critics move at each update.
+        target_entropy: By default, minus the size of an action.
+        layer_norm: Normalise the critics' hidden layers, which lets them take a high learning rate.
+        anneal: Let the learning rate fall to 0 along a cosine.
+        real_share: Of each batch, drawn from the log. These rewards are not penalised.
+        rollouts: Started from the log's states in each round.
+        rollout_length: The most steps of one.
+        rollout_every: Updates between rounds.
+        rounds_kept: The latest rounds that batches are drawn from.
+        model_steps: Gradient steps of the ensemble.
+        model_batch_size: Transitions in each member's batch.
+        model_learning_rate: The ensemble's peak rate.
+        model_width: Of each of its four hidden layers.
+        members: Of the ensemble.
+        elites: The members that rollouts use.
+    """
+
+    def __init__(
+        self,
+        steps: int | None = None,
+        batch_size: int = 128,
+        learning_rate: float = 5e-3,
+        widths: Sequence[int] = (64, 64),
+        snapshots: int = 5,
+        penalty: float = 2.0,
+        gamma: float = 0.99,
+        target_rate: float = 0.05,
+        target_entropy: float | None = None,
+        layer_norm: bool = True,
+        anneal: bool = True,
+        real_share: float = 0.05,
+        rollouts: int = 100,
+        rollout_length: int = 200,
+        rollout_every: int = 500,
+        rounds_kept: int = 5,
+        model_steps: int | None = None,
+        model_batch_size: int = 128,
+        model_learning_rate: float = 1e-2,
+        model_width: int = 64,
+        members: int = 7,
+        elites: int = 5,
+    ) -> None:
+        super().__init__(steps, batch_size, learning_rate, widths, snapshots)
+        self.save_hyperparameters()
+        require(penalty >= 0, "penalty", penalty, "0 or more")
+        require(0 <= gamma < 1, "gamma", gamma, "a discount in [0, 1)")
+        require(0 < target_rate <= 1, "target_rate", target_rate, "a number in (0, 1]")
+        require(0 <= real_share <= 1, "real_share", real_share, "a share in [0, 1]")
+        require(model_learning_rate > 0, "model_learning_rate", model_learning_rate, "a number above 0")
+        counts = {
+            "rollouts": rollouts,
+            "rollout_length": rollout_length,
+            "rollout_every": rollout_every,
+            "rounds_kept": rounds_kept,
+            "model_steps": model_steps,
+            "model_batch_size": model_batch_size,
+        }
+        for name, count in counts.items():
+            require(count is None or count >= 1, name, count, "1 or more")
+        self.penalty, self.gamma, self.target_rate, self.target_entropy = (
+            penalty,
+            gamma,
+            target_rate,
+            target_entropy,
+        )
+        self.layer_norm, self.anneal, self.real_rows = layer_norm, anneal, int(real_share * batch_size)
+        self.rollouts, self.rollout_length = rollouts, rollout_length
+        self.rollout_every, self.rounds_kept = rollout_every, rounds_kept
+        self.model_settings = (
+            model_steps,
+            model_batch_size,
+            model_learning_rate,
+            model_width,
+            members,
+            elites,
+        )
+        self.stages["model"] = self.new_model()
+
+    def new_model(self) -> Ensemble:
+        """Stages are made outside `__init__`, where `save_hyperparameters` would give them our arguments."""
+        return Ensemble(*self.model_settings)
+
+    @property
+    def model(self) -> Ensemble:
+        return self.stage("model", Ensemble)
+
+    @property
+    def penalty_weight(self) -> float:
+        return self.gamma * self.penalty
+
+    def refusal(self, problem: Problem) -> str | None:
+        if problem.termination is None and problem.spec.ending_share > 0:
+            return super().refusal(problem) or (
+                "Episodes of this log terminate, and rollouts in a model need the rule that ends them. "
+                "Give the task an 'ending_rule', or the Problem a 'termination'."
+            )
+        return super().refusal(problem)
+
+    def build(self) -> None:
+        super().build()
+        self.critics = Critics(self.spec, self.widths, self.gamma, self.layer_norm)
+        self.targets = copy.deepcopy(self.critics).requires_grad_(False)
+        self.log_temperature = nn.Parameter(torch.tensor(1.0))
+        # A checkpoint holds the policy of each kept round, from which its rollouts are made again.
+        self.round_actors = self.actor_copies(self.rounds_kept)
+        self.rounds: dict[int, Tensor] = {}
+
+    def default_steps(self) -> int:
+        return 4000
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": [*self.actor.parameters(), *self.critics.parameters(), self.log_temperature]}]
+
+    def rate_factor(self, progress: float) -> float:
+        return super().rate_factor(progress) if self.anneal else 1.0
+
+    def before_step(self) -> None:
+        super().before_step()
+        move_towards(self.targets, self.critics, self.target_rate)
+        latest, since = divmod(self.steps_done, self.rollout_every)
+        if since == 0:
+            self.round_actors[latest % self.rounds_kept].load_state_dict(self.actor.state_dict())
+        kept = range(max(0, latest + 1 - self.rounds_kept), latest + 1)
+        self.rounds = {
+            index: self.rounds[index] if index in self.rounds else self._round(index) for index in kept
+        }
+
+    def _round(self, index: int) -> Tensor:
+        actor = cast(Actor, self.round_actors[index % self.rounds_kept])
+        with seeded(self.problem.seed, self.global_rank, "rollouts", index):
+            return imagine(self.model, actor, self.rollouts, self.rollout_length, self.penalty_weight)
+
+    def loss(self, batch: Batch) -> Tensor:
+        real = packed(
+            batch.observations, batch.actions, batch.rewards, batch.next_observations, batch.terminated
+        )
+        imagined = draw_rows(list(self.rounds.values()), self.batch_size - self.real_rows)
+        if self.steps_done + 1 == self.steps_planned:
+            self.rounds = {}  # they can take gigabytes
+        rows = torch.cat([real[: self.real_rows], *imagined])
+        return self.sac_loss(*unpacked(rows, batch.observations.shape[1]))
+
+    def sac_loss(
+        self, observations: Tensor, actions: Tensor, rewards: Tensor, following: Tensor, ended: Tensor
+    ) -> Tensor:
+        """The critics', the actor's and the temperature's losses. Each reaches only its own weights."""
+        visited = torch.cat([observations, following])
+        drawn, log_densities = self.actor.draw(visited)
+        inputs = self.critics.inputs(torch.cat([visited, observations]), torch.cat([drawn, actions]))
+        chosen, next_chosen, taken = inputs.chunk(3)
+        log_density, next_log_density = log_densities.chunk(2)
+        with torch.no_grad():
+            temperature = self.log_temperature.exp()
+            next_values = self.targets(next_chosen).amin(dim=0) - temperature * next_log_density
+            target = bellman_target(rewards, next_values, ended, self.gamma)
+        critic_loss = mse_loss(self.critics(taken.detach()), target.expand(2, -1))
+        actor_loss = (temperature * log_density - self.critics.frozen(chosen).min(dim=0).values).mean()
+        wanted_entropy = -actions.shape[1] if self.target_entropy is None else self.target_entropy
+        temperature_loss = self.log_temperature * (-wanted_entropy - log_density.detach().mean())
+        return critic_loss + actor_loss + temperature_loss

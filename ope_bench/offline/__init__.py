@@ -1,0 +1,1 @@
+"""Scores, runs and publishes the offline RL methods."""

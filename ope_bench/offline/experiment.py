@@ -1,0 +1,72 @@
+"""The runner's experiment that learns policies and rolls them out."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from datamodules.policies.file import save_policy
+from datamodules.policies.network import NetworkPolicy
+from lightning_modules.offline.learner import Learner
+from ope_bench.estimators import make
+from ope_bench.offline import pages
+from ope_bench.offline.outcome import Outcome
+from ope_bench.offline.rollouts import POLICY_FILE, Returns
+from ope_bench.runner.cell import Cell, Row
+from ope_bench.runner.suite import Suite
+from ope_bench.runner.work import logger_for, pipeline_for, provenance
+
+CONF_FOLDER = "offline"
+METHOD = Learner
+
+
+def run_cell(cell: Cell) -> list[Row]:
+    pipeline, learner = pipeline_for(cell), make(cell.source, cell.settings, METHOD, CONF_FOLDER)
+    # No callback: another cell may have fitted this very stage already, so curves come from snapshots.
+    logger = logger_for(cell)
+    seconds = pipeline.fit(learner, logger)
+    policy, returns, log = learner.policy(), Returns(cell.task), pipeline.problem.log
+    save_policy(policy, cell.folder / POLICY_FILE, {"command": cell.command})
+
+    episodes = returns.final(policy, cell.seed)
+    mean, steady = float(episodes.mean()), float(returns.final(without_noise(policy), cell.seed).mean())
+    curve = {step: returns.on_curve(each, cell.seed) for step, each in learner.earlier_policies().items()}
+    curve[learner.steps_done] = mean
+    for step, value in curve.items():
+        logger.log_metrics(returns.metrics("train", value), step)
+    logger.log_metrics(returns.metrics("test", mean), learner.steps_done)
+    logger.finalize("success")
+
+    score = returns.scale.score
+    outcome = Outcome(
+        mean_return=mean,
+        return_se=float(episodes.std(ddof=1)) / math.sqrt(len(episodes)),
+        normalised_score=score(mean),
+        steady_return=steady,
+        steady_score=score(steady),
+        log_score=score(float(log.rewards.sum(dtype="float64")) / log.episodes),
+        episodes=len(episodes),
+        seconds=round(seconds, 2),
+        data_hash=log.fingerprint[:16],
+        curve=[(step, score(value)) for step, value in curve.items()],
+        **_description(cell),
+    )
+    return [asdict(outcome)]
+
+
+def failed_rows(cell: Cell, reason: str) -> list[Row]:
+    return [asdict(Outcome(status="failed", warnings=reason, **_description(cell)))]
+
+
+def publish(rows: Sequence[Row], suite: Suite, out: Path) -> None:
+    pages.publish([Outcome(**row) for row in rows], suite.variants.keys(), out)
+
+
+def without_noise(policy: NetworkPolicy) -> NetworkPolicy:
+    """The policy that takes the squashed mean of its Gaussian."""
+    return policy.but(log_std_range=[-100.0, -100.0])
+
+
+def _description(cell: Cell) -> Row:
+    settings = cell.model["init_args"]
+    return provenance(cell) | {name: settings.get(name) for name in ("alpha_model", "alpha_policy")}

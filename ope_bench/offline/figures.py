@@ -1,0 +1,73 @@
+"""Learning curves, and the effect of α_M and α_π, as PNG."""
+
+import io
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ope_bench.offline.outcome import Outcome
+from ope_bench.offline.summary import Mean, by_log, by_method, mean_of, sweep_of
+
+_MOST_COLUMNS = 4
+
+
+def learning_curves(outcomes: Sequence[Outcome]) -> bytes:
+    figure, panels = _panels(outcomes, "Share of the policy's updates")
+    colours = {method: f"C{index}" for index, method in enumerate(by_method(outcomes))}
+    for axes, on_log in panels:
+        for method, seeds in by_method(on_log).items():
+            if all(seed.curve for seed in seeds):
+                steps, scores = np.array([seed.curve for seed in seeds]).T
+                share, (mean, error) = steps[:, 0] / steps.max(), np.array([Mean.of(at) for at in scores]).T
+                axes.plot(share, mean, ".-", color=colours[method], label=method)
+                axes.fill_between(share, mean - error, mean + error, color=colours[method], alpha=0.2, lw=0)
+    return _png(figure)
+
+
+def alpha_sweep(outcomes: Sequence[Outcome]) -> bytes:
+    figure, panels = _panels(outcomes, "α_π")
+    for axes, on_log in panels:
+        sweep = sweep_of(on_log)
+        places = sorted({alpha_policy for _, alpha_policy in sweep})
+        lines = sorted({alpha_model for alpha_model, _ in sweep})
+        for index, line in enumerate(lines):
+            points = [(places.index(pair[1]), *mean) for pair, mean in sweep.items() if pair[0] == line]
+            x, mean, error = np.array(points).T
+            apart = 0.05 * (index - (len(lines) - 1) / 2)
+            axes.errorbar(x + apart, mean, np.nan_to_num(error), fmt="o-", label=f"α_M = {line:g}")
+        if rp := by_method(on_log).get("rp"):
+            level, error = mean_of(rp)
+            axes.axhline(level, color="0.4", linestyle="--", label="rp")
+            if math.isfinite(error):
+                axes.axhspan(level - error, level + error, color="0.4", alpha=0.15, lw=0)
+        axes.set_xticks(range(len(places)), [f"{place:g}" for place in places])
+    return _png(figure)
+
+
+def _panels(outcomes: Sequence[Outcome], xlabel: str) -> tuple[Figure, list[tuple[Axes, list[Outcome]]]]:
+    """A panel for each log."""
+    logs = by_log(outcomes)
+    columns, rows = min(len(logs), _MOST_COLUMNS), math.ceil(len(logs) / _MOST_COLUMNS)
+    figure = Figure(figsize=(3.6 * columns + 1.4, 3.2 * rows), dpi=110, layout="constrained")
+    panels = []
+    for place, (log, on_log) in enumerate(logs.items(), start=1):
+        axes = figure.add_subplot(rows, columns, place, xlabel=xlabel, ylabel="Normalised score")
+        axes.set_title(", ".join(log), parse_math=False)
+        axes.spines[["top", "right"]].set_visible(False)
+        panels.append((axes, on_log))
+    return figure, panels
+
+
+def _png(figure: Figure) -> bytes:
+    entries = {
+        label: handle
+        for axes in figure.axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(list(entries.values()), list(entries), loc="outside right upper", frameon=False)
+    image = io.BytesIO()
+    figure.savefig(image, format="png", metadata={"Software": None})
+    return image.getvalue()

@@ -1,0 +1,90 @@
+"""The Callback that scores a learned policy in the task's simulator."""
+
+import time
+from functools import cached_property
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from datamodules.policies.file import save_policy
+from datamodules.policies.network import NetworkPolicy
+from lightning_modules.offline.learner import Learner
+from ope_bench.offline.scale import ScoreScale, episode_returns, score_scale
+from ope_bench.tasks.simulators.base import ArraySimulator
+from ope_bench.tasks.simulators.choice import make_simulator
+from ope_bench.tasks.task import Task
+
+POLICY_FILE = "policy.safetensors"
+
+
+class Returns(Callback):
+    """Logs returns at a learner's snapshots and at `test`, and saves its policy beside the checkpoint.
+
+    Episodes draw their actions, and all policies of one seed meet the same start states.
+    """
+
+    def __init__(self, task: Task) -> None:
+        self.task, self.simulator = task, make_simulator(task)
+        self.episodes = 1000 if isinstance(self.simulator, ArraySimulator) else 30
+        self.seconds = 0.0  # the pipeline does not charge them to the method
+        self.measured: dict[tuple[str, int, int], np.ndarray] = {}
+
+    @cached_property
+    def scale(self) -> ScoreScale:
+        return score_scale(self.task)
+
+    def final(self, policy: NetworkPolicy, seed: int) -> np.ndarray:
+        """Each episode's return."""
+        return self._returns(policy, self.episodes, seed)
+
+    def on_curve(self, policy: NetworkPolicy, seed: int) -> float:
+        """The mean over a fifth as many episodes."""
+        return float(self._returns(policy, self.episodes // 5, seed).mean())
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        learner = cast(Learner, pl_module)
+        is_its_turn = all(
+            stage.steps_done >= stage.steps_planned for stage in learner.all_stages() if stage is not learner
+        )
+        if learner.snapshot_due() is not None and is_its_turn:
+            self._log_curve(trainer, learner)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._log_curve(trainer, cast(Learner, pl_module))
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if checkpoint := getattr(trainer.checkpoint_callback, "path", None):
+            self._save(trainer, cast(Learner, pl_module), Path(checkpoint))
+
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._report("test", cast(Learner, pl_module))
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn == "validate":
+            self._report("val", cast(Learner, pl_module))
+
+    def _report(self, prefix: str, learner: Learner) -> None:
+        mean = float(self.final(learner.policy(), learner.problem.seed).mean())
+        learner.log_dict(self.metrics(prefix, mean))
+
+    def _log_curve(self, trainer: Trainer, learner: Learner) -> None:
+        if trainer.logger and trainer.is_global_zero:
+            mean = self.on_curve(learner.policy(), learner.problem.seed)
+            trainer.logger.log_metrics(self.metrics("train", mean), learner.steps_done)
+
+    def metrics(self, prefix: str, mean: float) -> dict[str, float]:
+        return {f"{prefix}/return": mean, f"{prefix}/normalised_score": self.scale.score(mean)}
+
+    def _save(self, trainer: Trainer, learner: Learner, checkpoint: Path) -> None:
+        if trainer.is_global_zero:
+            notes = {"task": self.task.name, "method": type(learner).__name__, "updates": learner.steps_done}
+            save_policy(learner.policy(), checkpoint.with_name(POLICY_FILE), notes)
+
+    def _returns(self, policy: NetworkPolicy, episodes: int, seed: int) -> np.ndarray:
+        key, start = (policy.fingerprint, episodes, seed), time.process_time()
+        if key not in self.measured:
+            self.measured[key] = episode_returns(self.task, self.simulator, policy, episodes, seed)
+        self.seconds += time.process_time() - start
+        return self.measured[key]

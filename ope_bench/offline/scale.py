@@ -1,0 +1,79 @@
+"""The normalised score: 0 for a uniformly random policy, and 100 for an expert."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, Independent, Uniform
+
+from datamodules.policies.candidate import Candidate, Policy
+from datamodules.spaces import Box
+from datamodules.storage import digest, write_text
+from ope_bench.tasks.cache import cached_file
+from ope_bench.tasks.policies import target_networks
+from ope_bench.tasks.rollouts import ROLLOUT_VERSION, discounted_returns
+from ope_bench.tasks.simulators.base import Simulator
+from ope_bench.tasks.simulators.choice import make_simulator, simulator_recipe
+from ope_bench.tasks.task import Task
+from ope_bench.tasks.truth import TRUTH_SEED
+
+REFERENCE_EPISODES = 1000
+
+
+class ScoreScale(NamedTuple):
+    random: float
+    expert: float
+
+    def score(self, episode_return: float) -> float:
+        return 100 * (episode_return - self.random) / ((self.expert - self.random) or np.nan)
+
+
+D4RL_SCALES = {
+    "HalfCheetah": ScoreScale(-280.0, 12135.0),
+    "Hopper": ScoreScale(-20.0, 3234.0),
+    "Walker2d": ScoreScale(2.0, 4592.0),
+}
+
+
+def episode_returns(task: Task, simulator: Simulator, policy: Policy, episodes: int, seed: int) -> np.ndarray:
+    """Undiscounted, up to the time limit of the task's first log. The seed fixes the start states."""
+    time_limit = next(iter(task.datasets.values())).time_limit
+    candidate = Candidate("learned", policy, simulator.action_space)
+    return discounted_returns(
+        simulator, candidate, episodes, 1.0, time_limit, np.random.default_rng([TRUTH_SEED, seed])
+    )
+
+
+def score_scale(task: Task) -> ScoreScale:
+    """D4RL's references, if it has them. Otherwise the expert is the best of the task's policies."""
+    if published := D4RL_SCALES.get(task.simulator.partition("-")[0]):
+        return published
+    simulator, targets = make_simulator(task), target_networks(task)
+
+    def mean_return(policy: Policy) -> float:
+        return float(
+            episode_returns(task, simulator, policy, min(REFERENCE_EPISODES, task.truth_episodes), 0).mean()
+        )
+
+    def write(path: Path) -> None:
+        expert = max(map(mean_return, targets.values()))
+        write_text(path, json.dumps({"random": mean_return(_uniform_policy(simulator)), "expert": expert}))
+
+    sizes = [task.truth_episodes, [dataset.time_limit for dataset in task.datasets.values()]]
+    recipe = [ROLLOUT_VERSION, simulator_recipe(task), sizes, [each.fingerprint for each in targets.values()]]
+    return ScoreScale(**json.loads(cached_file(f"scales/{digest(recipe)}.json", write).read_bytes()))
+
+
+def _uniform_policy(simulator: Simulator) -> Policy:
+    """Over the simulator's actions; over ±1 where they have no bounds."""
+    space = simulator.action_space
+    assert isinstance(space, Box)
+    low, high = (torch.tensor(bound).nan_to_num(posinf=1, neginf=-1) for bound in (space.low, space.high))
+
+    def policy(observations: Tensor) -> Distribution:
+        return Independent(Uniform(low.expand(len(observations), -1), high), 1)
+
+    return policy
