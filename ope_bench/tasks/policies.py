@@ -1,7 +1,6 @@
 """A task's policies: its simulator's own, those that we ship, DOPE's, or a folder of policy files."""
 
 from pathlib import Path
-from typing import cast
 
 from datamodules.errors import InputError, unknown
 from datamodules.policies.candidate import Policy
@@ -41,7 +40,7 @@ def target_networks(task: Task) -> dict[str, NetworkPolicy]:
             f"Task '{task.name}': 'policies' is '{task.policies}', which is no folder. "
             "Give a folder of policy files, 'simulator', 'shipped:NAME' or 'dope:NAME'."
         )
-    return cast(dict[str, NetworkPolicy], load_policies([str(folder)]))
+    return _folder_policies(folder)
 
 
 def logging_policies(task: Task, dataset: str) -> list[NetworkPolicy]:
@@ -58,6 +57,18 @@ def logging_policies(task: Task, dataset: str) -> list[NetworkPolicy]:
         return [one.but(epsilon=one.epsilon + wanted.epsilon * (1 - one.epsilon)) for one in loggers]
     except InputError as error:
         raise InputError(f"Task '{task.name}', dataset '{dataset}': {error}") from error
+
+
+def _folder_policies(folder: Path) -> dict[str, NetworkPolicy]:
+    networks = {}
+    for name, policy in load_policies([str(folder.absolute())]).items():
+        if not isinstance(policy, NetworkPolicy):
+            raise InputError(
+                f"{folder}: '{name}' is neither one of our policy files nor DOPE's, which alone can be a "
+                "task's targets. Write it with save_policy, or move it out of this folder."
+            )
+        networks[name] = policy
+    return networks
 
 
 def _shipped_folder(name: str) -> Path:
