@@ -1,6 +1,5 @@
 """The Callback that scores a learned policy in the task's simulator."""
 
-import time
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -28,8 +27,6 @@ class Returns(Callback):
     def __init__(self, task: Task) -> None:
         self.task, self.simulator = task, make_simulator(task)
         self.episodes = 1000 if isinstance(self.simulator, ArraySimulator) else 30
-        self.seconds = 0.0  # the pipeline does not charge them to the method
-        self.measured: dict[tuple[str, int, int], np.ndarray] = {}
 
     @cached_property
     def scale(self) -> ScoreScale:
@@ -37,11 +34,11 @@ class Returns(Callback):
 
     def final(self, policy: NetworkPolicy, seed: int) -> np.ndarray:
         """Each episode's return."""
-        return self._returns(policy, self.episodes, seed)
+        return episode_returns(self.task, self.simulator, policy, self.episodes, seed)
 
     def on_curve(self, policy: NetworkPolicy, seed: int) -> float:
         """The mean over a fifth as many episodes."""
-        return float(self._returns(policy, self.episodes // 5, seed).mean())
+        return float(episode_returns(self.task, self.simulator, policy, self.episodes // 5, seed).mean())
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
         learner = cast(Learner, pl_module)
@@ -81,10 +78,3 @@ class Returns(Callback):
         if trainer.is_global_zero:
             notes = {"task": self.task.name, "method": type(learner).__name__, "updates": learner.steps_done}
             save_policy(learner.policy(), checkpoint.with_name(POLICY_FILE), notes)
-
-    def _returns(self, policy: NetworkPolicy, episodes: int, seed: int) -> np.ndarray:
-        key, start = (policy.fingerprint, episodes, seed), time.process_time()
-        if key not in self.measured:
-            self.measured[key] = episode_returns(self.task, self.simulator, policy, episodes, seed)
-        self.seconds += time.process_time() - start
-        return self.measured[key]

@@ -1,0 +1,120 @@
+"""The methods under a plain Trainer."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch import Callback, Trainer
+
+from datamodules.errors import InputError
+from lightning_modules.offline.cloning import BehaviourCloning
+from lightning_modules.offline.mopo import MOPO
+from lightning_modules.offline.repb_sde import OfflineRepBSDE
+from lightning_modules.offline.sac import PenalisedSAC
+
+SMALL = {
+    "widths": [16, 16],
+    "model_width": 16,
+    "members": 3,
+    "elites": 2,
+    "batch_size": 64,
+    "rollout_length": 2,
+}
+TINY = SMALL | {"steps": 12, "model_steps": 4, "rollouts": 8, "rollout_every": 3, "rounds_kept": 2}
+STATES = torch.linspace(-0.5, 0.5, 500)[:, None]
+
+
+def fitted(method, problem, callbacks=(), **fit):
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = Trainer(
+        accelerator="cpu", max_epochs=-1, callbacks=list(callbacks), enable_model_summary=False, **quiet
+    )
+    trainer.fit(method, problem, **fit)
+    torch.manual_seed(0)
+    return method
+
+
+@pytest.mark.parametrize("kind", [partial(OfflineRepBSDE, alpha_policy=0.05), MOPO], ids=["repb_sde", "mopo"])
+def test_it_finds_the_action_that_pays_a_step_later(slide, kind):
+    method = kind(
+        **SMALL,
+        steps=250,
+        model_steps=300,
+        learning_rate=0.03,
+        model_learning_rate=0.02,
+        gamma=0.8,
+        penalty=0.1,
+    )
+    actions = fitted(method, slide()).policy()(STATES).sample()
+    assert actions.mean() == pytest.approx(0.5, abs=0.12)
+    assert actions.std() < 0.3
+
+
+def test_cloning_recovers_the_logger(slide):
+    actions = np.tanh(np.random.default_rng(0).normal(0.5, 0.8, (1000, 1))).astype(np.float32)
+    method = fitted(BehaviourCloning(steps=200, widths=[8], learning_rate=0.03), slide(actions=actions))
+    drawn = method.policy()(STATES).sample()
+    assert (drawn.mean(), drawn.std()) == pytest.approx((actions.mean(), actions.std()), abs=0.04)
+    assert list(method.earlier_policies()) == [0, 40, 80, 120, 160]
+
+
+def test_a_constant_action_is_cloned(slide):
+    method = fitted(BehaviourCloning(steps=3), slide(actions=np.full((1000, 1), 0.25, np.float32)))
+    assert method.policy()(STATES).sample()[:, 0].tolist() == pytest.approx([0.25] * 500, abs=0.002)
+
+
+def test_with_no_ipm_repb_sde_starts_from_rp_and_its_model_is_the_plain_one(slide):
+    method = fitted(OfflineRepBSDE(alpha_model=0, alpha_policy=0, **TINY), slide())
+    plain, first, balanced, _ = method.all_stages()
+    rp = fitted(PenalisedSAC(**TINY), slide())
+    assert first.policy().fingerprint == rp.policy().fingerprint
+    assert (first.hparams, plain.hparams) == (rp.hparams, rp.model.hparams)
+    torch.testing.assert_close(balanced.kept.state_dict(), plain.kept.state_dict(), rtol=0, atol=0)
+    assert method.policy().fingerprint == rp.policy().fingerprint
+
+
+def test_a_fit_resumes_exactly_in_any_stage(slide, tmp_path):
+    class SaveEachStep(Callback):
+        def on_train_batch_end(self, trainer, *_):
+            if trainer.global_step in (2, 12, 18, 28):
+                trainer.save_checkpoint(tmp_path / f"{trainer.global_step}.ckpt")
+
+    whole = fitted(OfflineRepBSDE(**TINY), slide(), [SaveEachStep()])
+    for step in (2, 12, 18, 28):
+        resumed = fitted(
+            OfflineRepBSDE(**TINY), slide(), ckpt_path=tmp_path / f"{step}.ckpt", weights_only=True
+        )
+        torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
+
+
+def test_discrete_actions_are_refused(slide):
+    with pytest.raises(InputError, match="continuous actions"):
+        BehaviourCloning().attach(slide(actions=np.arange(1000) % 2))
+
+
+def test_a_log_that_terminates_needs_its_rule(slide):
+    problem = slide(lambda states: states[:, 0] > 0.5)
+    problem.termination = None
+    with pytest.raises(InputError, match="ending_rule"):
+        MOPO().attach(problem)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"elites": 8},
+        {"penalty": -1},
+        {"gamma": 1},
+        {"real_share": 2},
+        {"rollout_every": 0},
+        {"model_steps": 0},
+        {"widths": [0]},
+        {"alpha_model": -1},
+        {"ipm_batch_size": 0},
+    ],
+    ids=str,
+)
+def test_a_wrong_setting_is_named(setting):
+    with pytest.raises(InputError, match=f"setting {next(iter(setting))} is"):
+        OfflineRepBSDE(**setting)

@@ -1,0 +1,57 @@
+"""The tables, from rows whose means are known."""
+
+import json
+from pathlib import Path
+
+from ope_bench.offline.outcome import Outcome, to_csv
+from ope_bench.offline.pages import publish
+
+
+def seeds(method, scores, task="pendulum", dataset="mixed", **more):
+    shared = {"steady_score": 1.0, "log_score": 30.0, "suite": "s", "profile": "cpu"} | more
+    return [
+        Outcome(task, dataset, method, seed, normalised_score=score, curve=[(0, 0.0), (10, score)], **shared)
+        for seed, score in enumerate(scores)
+    ]
+
+
+def pages(outcomes, folder, variants=()):
+    publish(outcomes, variants, folder)
+    return [(folder / f"leaderboard.{kind}").read_text(encoding="utf-8") for kind in ("md", "html", "json")]
+
+
+def test_means_errors_and_the_sweep(tmp_path):
+    outcomes = [
+        *seeds("repb_sde", [10.0, 20.0], alpha_model=0.01, alpha_policy=1.0),
+        *seeds("rp", [4.0, 6.0]),
+        *seeds("strong", [1.0, 3.0], alpha_model=1.0, alpha_policy=1.0),
+    ]
+    markdown, html, document = pages(outcomes, tmp_path, ["strong"])
+    assert "| Task | Dataset | Seeds | repb_sde | rp | log |" in markdown
+    assert "| pendulum | mixed | 2 | 15.0 ± 5.0 | 5.0 ± 1.0 | 30.0 |" in markdown
+    assert "| pendulum | mixed | 1 | 1 | 2.0 ± 1.0 |" in markdown
+    assert html.count("data:image/png") == len(list(tmp_path.glob("*.png"))) == 2
+    assert json.loads(document)["cells"][1]["curve"] == [[0, 0], [10, 20]]
+
+
+def test_a_failed_seed_voids_the_mean(tmp_path):
+    failed = Outcome("pendulum", "mixed", "rp", 1, "failed", warnings="<b>Out of | memory")
+    markdown, html, _ = pages([*seeds("rp", [99.0]), failed], tmp_path)
+    assert "| pendulum | mixed | 2 | failed | 30.0 |" in markdown
+    assert r"&lt;b&gt;Out of \| memory" in markdown
+    assert "<b>" not in html
+
+
+def test_pages_are_written_when_every_cell_failed(tmp_path):
+    markdown, *_ = pages([Outcome("hopper", "mixed", "bc", 0, "failed", warnings="No file.")], tmp_path)
+    assert "| hopper | mixed | bc | 0 | No file. |" in markdown
+
+
+def test_published_scores_stand_beside_those_on_d4rls_logs(tmp_path):
+    markdown, *_ = pages(seeds("rp", [50.0], "walker2d", "d4rl-medium"), tmp_path)
+    assert "| walker2d | d4rl-medium | 1 | 50.0 (56.3 ± 4.3) | 30.0 |" in markdown
+
+
+def test_results_keep_their_format():
+    sample = Path(__file__).parents[1] / "samples" / "offline_results_v1.csv"
+    assert to_csv(seeds("rp", [4.5])) == sample.read_text(encoding="utf-8")
