@@ -26,7 +26,7 @@ def _untried_actions(problem: Problem, probabilities: Tensor) -> list[str]:
             f"The log never tried action {actions}, which this policy takes {untried.sum():.0%} of the time: "
             "its value is a guess."
         ]
-    if problem.spec.is_finite:
+    if problem.spec.is_tabular:
         states = data.observations.unique(dim=0, return_inverse=True)[1][data.rows]
         tried = torch.zeros(int(states.max()) + 1, count, dtype=torch.bool, device=states.device)
         tried[states, data.actions] = True

@@ -6,20 +6,25 @@ ending stands for all the steps of an absorbing state. So c takes the place of 1
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import silu
 
+from datamodules.choices import choices_at
 from datamodules.policies.candidate import Candidate
 from datamodules.problem import Problem
 from datamodules.transitions import Batch
 from lightning_modules.action_values import ActionValues
 from lightning_modules.estimator import Estimator
 from lightning_modules.losses import ascending, bellman_target, dice_lagrangian
-from lightning_modules.networks import normalised_silu
+from lightning_modules.stage import require
 from lightning_modules.table import Table
 
+BETAS = (0.0, 0.99)  # momentum makes the two players circle
+MULTIPLIER_RATE = 2e-2
 COLLAPSED_SPREAD = 0.05
 MASS_ERROR = 0.2
 
@@ -31,6 +36,9 @@ class DualDICE(Estimator):
 
     Args:
         learning_rate: Adam's peak rate for ν. That for ζ is `ratio_rate`.
+        weight_decay: Of ν. It keeps ν from seeking out what the log does not cover.
+        least_noise: A continuous policy with less noise than this, as a share of the logged actions' standard
+            deviation, is given more. A deterministic policy has no ratios, and the saddle point none either.
         widths: Of the hidden layers of ν and of ζ.
         exact_tables: Solve a log of few states and actions in closed form, with no network.
     """
@@ -41,11 +49,16 @@ class DualDICE(Estimator):
         batch_size: int = 256,
         learning_rate: float = 1e-3,
         ratio_rate: float = 3e-3,
+        weight_decay: float = 0.3,
+        least_noise: float = 0.3,
         widths: Sequence[int] = (64, 64),
         exact_tables: bool = True,
     ) -> None:
         super().__init__(steps, batch_size, learning_rate)
+        require(ratio_rate > 0, "ratio_rate", ratio_rate, "a number above 0")
+        require(weight_decay >= 0, "weight_decay", weight_decay, "0 or more")
         self.save_hyperparameters()
+        self.weight_decay, self.least_noise = weight_decay, least_noise
         self.ratio_rate, self.widths, self.exact_tables = ratio_rate, widths, exact_tables
 
     @property
@@ -60,18 +73,18 @@ class DualDICE(Estimator):
     def build(self) -> None:
         if self.default_steps():
             scale = math.sqrt(self.spec.effective_horizon)
-            self.nu = ActionValues(self.spec, self.widths, normalised_silu, last_gain=0.1, scale=scale)
-            self.zeta = ActionValues(self.spec, self.widths, normalised_silu, last_gain=0.1, centre=1.0)
+            self.nu = ActionValues(self.spec, self.widths, silu, last_gain=0.1, scale=scale)
+            self.zeta = ActionValues(self.spec, self.widths, silu, last_gain=0.1, centre=1.0)
 
     def default_steps(self) -> int:
-        return 0 if self.is_exact or self.spec.horizon else 4000
+        if self.is_exact or self.spec.horizon:
+            return 0
+        return min(max(1500, round(30 * self.spec.effective_horizon)), 6000)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        (every,) = super().parameter_groups()
-        ratios = set(self.zeta.parameters())
         return [
-            {"params": [weight for weight in every["params"] if weight not in ratios], "betas": (0.0, 0.99)},
-            {"params": list(self.zeta.parameters()), "peak": self.ratio_rate, "betas": (0.0, 0.99)},
+            {"params": list(self.nu.parameters()), "weight_decay": self.weight_decay, "betas": BETAS},
+            {"params": list(self.zeta.parameters()), "peak": self.ratio_rate, "betas": BETAS},
         ]
 
     def ratios(self, batch: Batch) -> Tensor:
@@ -82,14 +95,26 @@ class DualDICE(Estimator):
         return torch.zeros_like(batch.rewards)
 
     def loss(self, batch: Batch) -> Tensor:
-        problem, gamma = self.problem, self.spec.gamma
-        next_values = self.nu.expected(
-            batch.next_observations, problem.next_choices(batch.steps, self.steps_done)
-        )
+        gamma, choices = self.spec.gamma, self.problem.next_choices(batch.steps, self.steps_done)
+        next_values = self._nu_under_policies(batch.next_observations, choices)
         targets = bellman_target(self.bonus(batch), next_values, batch.terminated, gamma)
         residuals = targets - self.nu(batch.observations, batch.actions)
-        start_values = self.nu.expected(*problem.random_starts(len(batch.steps)))
+        start_values = self._nu_under_policies(*self.problem.random_starts(len(batch.steps)))
         return dice_lagrangian(ascending(self.ratios(batch)), residuals, start_values, gamma).sum()
+
+    def _nu_under_policies(self, observations: Tensor, choices: Tensor) -> Tensor:
+        if not self.spec.action_count:
+            choices = choices + self._added_noise * torch.randn_like(choices[0])
+        return self.nu.expected(observations, choices)
+
+    @cached_property
+    def _added_noise(self) -> Tensor:
+        """(policies, 1, action size): the standard deviation that brings each policy's up to the least."""
+        observations = self.problem.data.observations
+        observations = observations[:: math.ceil(len(observations) / 512)]
+        variances = choices_at(self.problem.candidates, observations, 16, self.problem.seed).var(dim=0)
+        least = self.least_noise * self.spec.actions.std.to(variances)
+        return (least**2 - variances.mean(dim=1, keepdim=True)).clamp(min=0).sqrt()
 
     def values(self) -> tuple[Tensor, list[list[str]]]:
         data = self.problem.data
@@ -101,8 +126,7 @@ class DualDICE(Estimator):
             data.rewards[data.usable].double(),
             self.masses(data.terminated[data.usable]).double(),
         )
-        spreads, totals = ratios.std(dim=1, correction=0).tolist(), (ratios * masses).mean(dim=1).tolist()
-        warnings = [self._warnings(spread, total) for spread, total in zip(spreads, totals, strict=True)]
+        warnings = [self._warnings(index, own, masses) for index, own in enumerate(ratios)]
         return self.average(ratios, rewards, masses) * self.spec.effective_horizon, warnings
 
     def average(self, ratios: Tensor, rewards: Tensor, masses: Tensor) -> Tensor:
@@ -118,16 +142,21 @@ class DualDICE(Estimator):
     def masses(self, terminated: Tensor) -> Tensor:
         return torch.where(terminated, self.spec.effective_horizon, 1.0)
 
-    def _warnings(self, spread: float, total: float) -> list[str]:
+    def _warnings(self, policy: int, ratios: Tensor, masses: Tensor) -> list[str]:
         if self.is_exact:
             return []
-        if abs(total - 1) > MASS_ERROR:
-            return [f"It has not converged: its ratios give the occupancy a mass of {total:.2f}, not 1."]
-        if spread < COLLAPSED_SPREAD:
-            return [
-                "Its ratios collapsed to 1, so this is the log's own value. That is right only for the logger."
-            ]
-        return []
+        warnings, total = [], (ratios * masses).mean()
+        if (total - 1).abs() > MASS_ERROR:
+            warnings.append(
+                f"It has not converged: its ratios give the occupancy a mass of {total:.2f}, not 1."
+            )
+        if ratios.std(correction=0) < COLLAPSED_SPREAD:
+            warnings.append("Its ratios collapsed to 1, so this is the log's own value, whatever the policy.")
+        if not self.spec.action_count and (noise := self._added_noise[policy].max()) > 0:
+            warnings.append(
+                f"DICE needs a noisy policy, so this is its value with action noise of {noise:.2g} added."
+            )
+        return warnings
 
 
 class BestDICE(DualDICE):
@@ -140,7 +169,13 @@ class BestDICE(DualDICE):
     def build(self) -> None:
         super().build()
         if self.default_steps():
-            self.multipliers = torch.nn.ParameterList([torch.zeros(len(self.spec.policies), 1)])
+            self.multipliers = torch.nn.Parameter(torch.full((len(self.spec.policies), 1), -1.0))
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [
+            *super().parameter_groups(),
+            {"params": [self.multipliers], "peak": MULTIPLIER_RATE, "betas": BETAS},
+        ]
 
     def ratios(self, batch: Batch) -> Tensor:
         return super().ratios(batch).square()
@@ -149,10 +184,10 @@ class BestDICE(DualDICE):
         masses = self.masses(batch.terminated)
         scale = self.spec.rewards.std.item()
         rewards = (batch.rewards - (0.0 if self.spec.ending_share else self.mean_reward)) / scale
-        return rewards - self.multipliers[0] * masses
+        return rewards - self.multipliers * masses
 
     def loss(self, batch: Batch) -> Tensor:
-        return super().loss(batch) + self.multipliers[0].sum()
+        return super().loss(batch) + self.multipliers.sum()
 
     def average(self, ratios: Tensor, rewards: Tensor, masses: Tensor) -> Tensor:
         return (ratios * rewards).mean(dim=1) / (ratios * masses).mean(dim=1)

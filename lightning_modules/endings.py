@@ -33,7 +33,7 @@ class Endings(Stage):
         self.save_hyperparameters()
 
     def default_steps(self) -> int:
-        return 2000 if 0 < self.spec.ending_share < 1 and not follows_rule(self.spec) else 0
+        return 1200 if 0 < self.spec.ending_share < 1 and not follows_rule(self.spec) else 0
 
     def build(self) -> None:
         if self.default_steps():

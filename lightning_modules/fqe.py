@@ -34,9 +34,9 @@ class FQE(Estimator):
         self,
         steps: int | None = None,
         batch_size: int = 256,
-        learning_rate: float = 3e-3,
+        learning_rate: float = 8e-3,
         widths: Sequence[int] = (64, 64),
-        target_rate: float = 0.1,
+        target_rate: float = 0.2,
         exact_tables: bool = True,
     ) -> None:
         super().__init__(steps, batch_size, learning_rate)
@@ -62,7 +62,7 @@ class FQE(Estimator):
     def default_steps(self) -> int:
         if self.is_exact:
             return 0
-        return min(max(4000, math.ceil(8 * self.memory / self.target_rate)), 200_000)
+        return min(max(2500, math.ceil(8 * self.memory / self.target_rate)), 200_000)
 
     @property
     def memory(self) -> float:
@@ -117,7 +117,7 @@ class FQE(Estimator):
         total: Any = 0.0
         for draw, batch in enumerate(self.problem.data.chunks()):
             steps_left = self._random_steps_left(batch)
-            targets = self.backed_up(self.target, batch, steps_left, [draw])
+            targets = self.backed_up(self.target, batch, steps_left, [draw]).clamp(*self.spec.return_range)
             total += (
                 (targets - self.target(batch.observations, batch.actions, steps_left)).double().sum(dim=1)
             )

@@ -8,6 +8,7 @@ from torch import Tensor
 from datamodules.transitions import Batch
 from lightning_modules.losses import flow_imbalance, kernel_ipm_squared, rbf_kernel
 from lightning_modules.model import Model
+from lightning_modules.ranks import joined_over_ranks, mean_over_ranks
 from lightning_modules.stage import require
 
 
@@ -54,8 +55,11 @@ class RepBSDE(Model):
     def ipm_squared(self, logged: Tensor, following: Tensor, starting: Tensor, terminated: Tensor) -> Tensor:
         gamma = 1 - 1 / self.spec.effective_horizon  # under a horizon, the discount that looks as far ahead
         if self.kernel == "rbf":
+            logged, following, starting = (joined_over_ranks(x, -2) for x in (logged, following, starting))
+            terminated = joined_over_ranks(terminated, 0)
             return kernel_ipm_squared(logged, following, starting, terminated, gamma, rbf_kernel)
-        return flow_imbalance(logged, following, starting, terminated, gamma).square().sum(dim=-1)
+        imbalance = mean_over_ranks(flow_imbalance(logged, following, starting, terminated, gamma))
+        return imbalance.square().sum(dim=-1)
 
     def _represent(self, observations: Tensor, choices: Tensor) -> Tensor:
         """φ at an action that each model's policy draws."""

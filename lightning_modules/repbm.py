@@ -15,6 +15,7 @@ from datamodules.transitions import Batch
 from lightning_modules.dynamics import Representation
 from lightning_modules.losses import group_imbalance
 from lightning_modules.model import Model
+from lightning_modules.ranks import joined_over_ranks
 from lightning_modules.stage import require
 from lightning_modules.weights import log_weights
 
@@ -56,7 +57,8 @@ class RepBM(Model):
         return super().refusal(problem, candidate)
 
     def loss(self, batch: Batch) -> Tensor:
-        steps = self._steps_by_time[int(torch.randint(len(self._steps_by_time), ()))]
+        time = np.random.default_rng([self.problem.seed, self.steps_done]).integers(len(self._steps_by_time))
+        steps = self._steps_by_time[time]  # the same time step on every rank
         batch = self.problem.data[steps[torch.randperm(len(steps))[: self.step_batch_size]]]
         weights, factual, counterfactual = (
             each[:, batch.steps].repeat_interleave(self.dynamics.ensemble, dim=0) for each in self._groups
@@ -65,7 +67,8 @@ class RepBM(Model):
             batch.observations, self.models.features.of_actions(batch.actions)
         )
         fit = self.fit_loss(self.models.decode(represented, batch.actions), batch, weights)
-        return fit + self.alpha * group_imbalance(represented, factual, counterfactual).sum()
+        groups = (joined_over_ranks(each, 1) for each in (represented, factual, counterfactual))
+        return fit + self.alpha * group_imbalance(*groups).sum()
 
     @cached_property
     def _groups(self) -> list[Tensor]:

@@ -1,7 +1,7 @@
 """The base of everything that is fitted on a problem."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
 import torch
@@ -16,6 +16,7 @@ from datamodules.transitions import Batch, Stretch
 from lightning_modules.settings import instantiate
 
 CHECKPOINT_FORMAT = 1
+_BUSY_NAMES = {"_current_fx_name", "steps_done", "active"}  # Lightning sets the first around every hook
 
 AnyStage = TypeVar("AnyStage", bound="Stage")
 
@@ -43,6 +44,13 @@ class Stage(LightningModule):
         self.steps, self.batch_size, self.learning_rate = steps, batch_size, learning_rate
         self.stages = nn.ModuleDict()
         self.steps_done = self.steps_planned = 0
+        self.active = 0  # which of `all_stages` is training
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _BUSY_NAMES:  # torch's checks on these would take a tenth of a small network's step
+            object.__setattr__(self, name, value)
+        else:
+            super().__setattr__(name, value)
 
     # What a subclass gives
 
@@ -61,10 +69,8 @@ class Stage(LightningModule):
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """AdamW's groups for this stage's own networks."""
-        own = (child for child in self.children() if child is not self.stages)
-        return [
-            {"params": [weight for child in own for weight in child.parameters() if weight.requires_grad]}
-        ]
+        own = (weight for name, weight in self.named_parameters() if not name.startswith("stages."))
+        return [{"params": [weight for weight in own if weight.requires_grad]}]
 
     def rate_factor(self, progress: float) -> float:
         """A short warm-up, then a cosine down to 0."""
@@ -141,16 +147,25 @@ class Stage(LightningModule):
         )
         factor = stage.rate_factor((stage.steps_done + 0.5) / stage.steps_planned)
         for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = group["peak"] * factor if group["stage"] == index else 0.0
+            group["lr"] = group["peak"] * factor
         reseed(
             batch.steps.device, self.problem.seed, self.global_rank, stage.purpose, "noise", stage.steps_done
         )
         stage.before_step()
         loss = stage.loss(batch)
         stage.steps_done += 1
+        self.active = index
         if self.logger and stage.steps_done % self.trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
             self.logger.log_metrics({f"train/{type(stage).__name__}": loss.item()}, self.global_step)
+        if self.trainer.world_size > 1:  # DDP waits for a gradient for every weight
+            loss = loss + 0 * sum(weight.sum() for weight in self.parameters() if weight.requires_grad)
         return loss
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        _drop_gradients(group for group in optimizer.param_groups if group["stage"] != self.active)
+
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
+        _drop_gradients(optimizer.param_groups)  # as `zero_grad` does, without its slow wrappers
 
     def on_train_epoch_end(self) -> None:
         self.trainer.should_stop = True  # the plan is one epoch
@@ -186,6 +201,12 @@ class Stage(LightningModule):
                 _check_same_problem(spec, stage.problem.spec)
             stage._build_for(spec, seed=0)
             stage.steps_done = steps_done
+
+
+def _drop_gradients(groups: Iterable[dict[str, Any]]) -> None:
+    for group in groups:
+        for weight in group["params"]:
+            weight.grad = None
 
 
 def require(holds: bool, setting: str, value: object, wanted: str) -> None:

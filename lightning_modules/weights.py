@@ -8,7 +8,6 @@ from torch import Tensor
 from datamodules.log import Log
 from datamodules.policies.candidate import Candidate
 from datamodules.problem import Problem
-from datamodules.spaces import Discrete
 from lightning_modules.cloned_logger import ClonedLogger
 
 FEW_EPISODES = 10  # an effective sample size below this, or below FEW_SHARE of the log, is reported
@@ -17,12 +16,7 @@ FEW_SHARE = 0.01
 
 def no_ratio(problem: Problem, candidate: Candidate) -> str | None:
     """Why this policy has no importance ratios, if it has none."""
-    if isinstance(candidate.space, Discrete) or not candidate.is_deterministic(problem.data.starts[:2]):
-        return None
-    return (
-        "The policy is deterministic and its actions are continuous, so it has no importance ratios. "
-        "Use fqe or model, or give the policy some noise."
-    )
+    return candidate.why_no_density(problem.data.observations)
 
 
 def log_ratios(problem: Problem, logger: ClonedLogger) -> Tensor:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from datamodules.errors import InputError
-from datamodules.policies.programs import _import_file, _import_module
+from datamodules.policies.programs import load_name
 from datamodules.storage import digest, file_sha256
 from lightning_modules.stage import Stage
 from ope_bench import conf_files
@@ -18,7 +18,7 @@ def make(
     source: str, settings: Mapping[str, Any], base: type[AnyStage], folder: str = "estimator"
 ) -> AnyStage:
     """`source` is a name in conf/`folder`, a YAML file, `package.module.Class` or `FILE.py:Class`."""
-    if "." in source and not source.lower().endswith((".yaml", ".yml")) or ":" in source:
+    if ("." in source and not source.lower().endswith((".yaml", ".yml"))) or ":" in source:
         class_path, defaults = source, {}
     else:
         path = conf_files.find(folder, source)
@@ -26,8 +26,7 @@ def make(
         if not isinstance(model, dict) or not isinstance(model.get("class_path"), str):
             raise InputError(f"{path}: it has no key 'model.class_path'. Name the estimator's class there.")
         class_path, defaults = model["class_path"], model.get("init_args") or {}
-    place, _, name = class_path.rpartition(":" if ":" in class_path else ".")
-    kind: Any = getattr(_import_file(place) if place.endswith(".py") else _import_module(place), name, None)
+    kind = load_name(class_path if ":" in class_path else ":".join(class_path.rsplit(".", 1)))
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise InputError(f"{class_path} is no subclass of {base.__module__}.{base.__name__}. Make it one.")
     stage = kind.from_settings({**defaults, **settings})

@@ -76,7 +76,7 @@ class Pipeline:
                 return saved["seconds"]
             progress.info("Training %s for %s steps", name, f"{stage.wanted_steps():,}")
             stopwatch = Stopwatch(self.clock, saved["seconds"] if saved else 0.0, callbacks)
-            with _quiet_lightning(), seeded(self.problem.seed):
+            with quiet_lightning(), seeded(self.problem.seed):
                 trainer = Trainer(
                     accelerator=self.device.type,
                     devices=1,
@@ -120,7 +120,7 @@ def ordinary_exits(trainer: Trainer) -> Iterator[None]:
 
 
 @contextmanager
-def _quiet_lightning() -> Iterator[None]:
+def quiet_lightning() -> Iterator[None]:
     loggers = [logging.getLogger(f"lightning.{part}") for part in ("pytorch", "fabric")]
     levels = [logger.level for logger in loggers]
     try:

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from datamodules.storage import write_text
+from datamodules.text import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,19 +68,14 @@ class Report:
             cells.setdefault(row.policy, []).append(Text(f"{value} {marks}".strip()))
         table = Table("policy", box=None, pad_edge=False)
         for estimator in estimators:
-            table.add_column(Text(_printable(estimator)), no_wrap=True)
+            table.add_column(Text(printable(estimator)), no_wrap=True)
         for policy, values in cells.items():
-            table.add_row(Text(_printable(policy)), *values)
+            table.add_row(Text(printable(policy)), *values)
         console = Console(width=10_000, color_system=None)
         with console.capture() as captured:
             console.print(table)
         steps = f", over {self.horizon:,} steps" if self.horizon else ""
         lines = [f"Expected return with gamma {self.gamma:g}{steps}", "", *captured.get().splitlines(), ""]
-        lines += [f"[{number}] {_printable(warning)}" for warning, number in notes.items()]
-        lines += [f"The log: {_printable(warning)}" for warning in self.warnings]
+        lines += [f"[{number}] {printable(warning)}" for warning, number in notes.items()]
+        lines += [f"The log: {printable(warning)}" for warning in self.warnings]
         return "\n".join(line.rstrip() for line in lines).rstrip()
-
-
-def _printable(text: str) -> str:
-    """Names from users' files must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)

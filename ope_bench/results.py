@@ -35,6 +35,7 @@ class Result:
     logger_value: float | None = None
     gamma: float = math.nan
     ending_rule: bool = False  # the estimator was given the task's rule
+    individual_mse: float | None = None  # over fresh start states, where the suite asks for it
     suite: str = ""
     profile: str = ""
     data_hash: str = ""

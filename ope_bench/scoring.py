@@ -10,13 +10,15 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 
 from datamodules.problem import Problem
+from datamodules.seeding import seeded
 from datamodules.spec import returns_to_go
 from lightning_modules.estimator import Estimate, Estimator
 from ope_bench.estimators import plain
 from ope_bench.metrics import metric_collection
 from ope_bench.plots import estimate_against_truth
+from ope_bench.scores import mse
 from ope_bench.tasks.task import Task
-from ope_bench.tasks.truth import TrueValue, true_values
+from ope_bench.tasks.truth import TrueValue, start_values, true_values
 
 
 def logger_value(problem: Problem) -> float:
@@ -35,6 +37,7 @@ class Scoring(Callback):
         self.task, self.scores_last_step = task, scores_last_step
         self.seconds = 0.0  # spent on scores during a fit, and not charged to the estimator
         self.estimates: list[Estimate] = []  # of the last `validate` or `test`
+        self.scores: dict[str, float] = {}
 
     @cached_property
     def truths(self) -> dict[str, TrueValue]:
@@ -59,6 +62,22 @@ class Scoring(Callback):
         elif logger:
             logger.log_metrics(scores, step)
         return scores
+
+    @torch.no_grad()
+    def individual_mse(self, estimator: Estimator, estimates: list[Estimate]) -> dict[str, float]:
+        """By policy, the mean over fresh start states of the squared error, if the method values single states."""
+        if all(estimate.value is None for estimate in estimates):
+            return {}
+        truths, data = start_values(self.task), estimator.problem.data
+        with seeded(estimator.problem.seed, "estimate"):
+            values = estimator.values_from(torch.as_tensor(truths.observations).to(data.observations))
+        if values is None:
+            return {}
+        return {
+            estimate.policy: mse(own, truths.values[estimate.policy])
+            for estimate, own in zip(estimates, values.cpu().numpy(), strict=True)
+            if estimate.value is not None
+        }
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
         assert isinstance(pl_module, Estimator)
@@ -88,5 +107,4 @@ class Scoring(Callback):
         if estimates:
             self.estimates = estimates
             step = sum(stage.steps_done for stage in estimator.all_stages())
-            scores = self.record(estimator, estimates, trainer.logger, prefix, step)
-            estimator.log_dict(scores, logger=False, batch_size=1)  # for Lightning's own table
+            self.scores = self.record(estimator, estimates, trainer.logger, prefix, step)

@@ -16,7 +16,7 @@ from datamodules.storage import digest
 _siblings: dict[str, Path] = {}  # modules that users' files imported from their own folders
 
 
-def load_callable(source: str) -> Callable[..., Any]:
+def load_name(source: str) -> Any:
     """What `FILE.py:NAME` or `package.module:NAME` names. NAME may have dots, as in `agent.act`."""
     place, _, name = source.rpartition(":")
     if not place or not name:
@@ -29,6 +29,12 @@ def load_callable(source: str) -> Callable[..., Any]:
             hint = unknown("name", part, names) if names else f"Nothing is named '{part}'. Define it there."
             raise InputError(f"{place}: {hint}")
         found = getattr(found, part)
+    return found
+
+
+def load_callable(source: str) -> Callable[..., Any]:
+    """The same, if it is a function or an instance that can be called."""
+    found, (place, _, name) = load_name(source), source.rpartition(":")
     if isinstance(found, type):
         raise InputError(f"{place}: '{name}' is a class. Make an instance of it there, and name that.")
     if not callable(found):

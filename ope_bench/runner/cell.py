@@ -27,6 +27,7 @@ class Cell:
     seed: int
     policies: list[str]  # empty for all
     ending_rule: bool
+    individual_mse: bool
     estimator: str  # its name in the results
     source: str  # what it is made from
     model: dict[str, Any]  # its class path and all its settings
@@ -51,7 +52,7 @@ class Cell:
 
     @property
     def key(self) -> str:
-        return digest([self.problem_key, self.identity, self.experiment])
+        return digest([self.problem_key, self.identity, self.experiment, self.individual_mse])
 
     def write_config(self) -> None:
         """In the form that `ope-bench fit -c` takes."""

@@ -54,6 +54,7 @@ def plan(suite: Suite, source: str, arguments: Sequence[str], out: Path) -> list
             experiment=suite.experiment,
             policies=suite.policies,
             ending_rule=suite.ending_rules,
+            individual_mse=suite.individual_mse,
             estimator=estimator,
             command=rerun_command(
                 source,
@@ -69,6 +70,7 @@ def plan(suite: Suite, source: str, arguments: Sequence[str], out: Path) -> list
         )
         for estimator in suite.estimators
         for name, problem in problems
+        if suite.runs(estimator, problem["task"].name, problem["dataset"])
     ]
 
 

@@ -25,7 +25,9 @@ class Suite:
         datasets: Each task runs those of them that it has. By default, its first.
         policies: Each task's targets to evaluate. By default, all.
         ending_rules: Whether model-based estimators are given the tasks' ending rules.
+        individual_mse: Whether to score the values of single start states too.
         variants: From a new name to the estimator that it stands for, whose settings it starts from.
+        only: By estimator, the logs that it is kept to, as TASK/DATASET.
         settings: By estimator.
         task_settings: By task and then by estimator; they come on top of `settings`.
         profile: Which entry of `profiles` applies.
@@ -40,7 +42,9 @@ class Suite:
     datasets: list[str] = field(default_factory=list)
     policies: list[str] = field(default_factory=list)
     ending_rules: bool = True
+    individual_mse: bool = False
     variants: dict[str, str] = field(default_factory=dict)
+    only: dict[str, list[str]] = field(default_factory=dict)
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)
     task_settings: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
     experiment: str = "values"
@@ -49,6 +53,9 @@ class Suite:
     workers: int = 0
     launcher: str = "local"
     timeout: float = 24 * 3600.0
+
+    def runs(self, estimator: str, task: str, dataset: str) -> bool:
+        return estimator not in self.only or f"{task}/{dataset}" in self.only[estimator]
 
     def settings_for(self, estimator: str, task: str) -> dict[str, Any]:
         settings: dict[str, Any] = {}

@@ -25,6 +25,7 @@ def run_cell(cell: Cell) -> list[Row]:
     step = sum(stage.steps_done for stage in estimator.all_stages())
     scoring.record(estimator, estimates, logger, "test/", step)
     logger.finalize("success")
+    individual = scoring.individual_mse(estimator, estimates) if cell.individual_mse else {}
     shared = provenance(cell) | {
         "seconds": round(seconds, 2),
         "logger_value": logger_value(problem),
@@ -41,6 +42,7 @@ def run_cell(cell: Cell) -> list[Row]:
                 truth_se=scoring.truths[estimate.policy].standard_error,
                 status=estimate.status,
                 warnings=" ".join(estimate.warnings),
+                individual_mse=individual.get(estimate.policy),
                 **shared,
             )
         )

@@ -35,6 +35,15 @@ class TaskDataModule(Problem):
         targets = target_policies(task)
         for name in set(policies or ()) - targets.keys():
             raise unknown(f"{task.name} policy", name, targets)
-        log = task_log(task, dataset or next(iter(task.datasets)), seed)
+        dataset = dataset or next(iter(task.datasets))
         chosen = {name: targets[name] for name in policies or targets}
-        super().__init__(log, chosen, task.gamma, rule_of(task) if ending_rule else None, seed)
+        rule = rule_of(task) if ending_rule else None
+        super().__init__(task_log(task, dataset, seed), chosen, task.gamma, rule, seed)
+        self.task = task
+        self.config = {
+            "task": asdict(task),
+            "dataset": dataset,
+            "seed": seed,
+            "policies": policies,
+            "ending_rule": ending_rule,
+        }

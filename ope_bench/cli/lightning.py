@@ -1,0 +1,127 @@
+"""`fit`, `validate`, `test` and `predict`: Lightning's CLI, for one method on one task."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jsonargparse import ArgumentError, set_parsing_settings
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.loggers import TensorBoardLogger
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from datamodules.errors import InputError
+from datamodules.storage import make_folder
+from datamodules.text import printable
+from lightning_modules.estimator import Estimate, Estimator
+from lightning_modules.settings import one_line
+from lightning_modules.stage import Stage
+from ope_bench.checkpoints import LastCheckpoint
+from ope_bench.cli.configs import CONFIG_KEY, expanded
+from ope_bench.estimators import model_config
+from ope_bench.offline.rollouts import Returns
+from ope_bench.pipeline import ordinary_exits, quiet_lightning
+from ope_bench.scoring import Scoring
+from ope_bench.tasks.datamodule import TaskDataModule
+from ope_bench.tasks.truth import TrueValue
+
+TRAINER_DEFAULTS = {
+    "default_root_dir": "runs/fit",
+    "devices": 1,
+    "max_epochs": -1,
+    "num_sanity_val_steps": 0,
+    "inference_mode": False,
+    "enable_model_summary": False,
+}
+
+
+def main(argv: Sequence[str]) -> int:
+    set_parsing_settings(omegaconf_absolute_to_relative_paths=True)
+    command, *arguments = argv
+    typed, sys.argv = sys.argv, sys.argv[:1]  # or Lightning warns that it has two command lines
+    try:
+        with quiet_lightning():
+            cli = TaskCLI([command, *expanded(arguments)], typed)
+    except ArgumentError as error:
+        raise InputError(f"{one_line(str(error))} See 'ope-bench {command} --help'.") from error
+    finally:
+        sys.argv = typed
+    if cli.trainer.is_global_zero and cli.estimates:
+        _show(cli.estimates, cli.truths)
+    return 0
+
+
+class TaskCLI(LightningCLI):
+    """Adds the callbacks that score and save, and keeps the resolved config in the checkpoint."""
+
+    def __init__(self, args: list[str], command_line: list[str]) -> None:
+        self.command_line = command_line
+        self.estimates: list[Estimate] = []
+        self.truths: dict[str, TrueValue] = {}
+        options = {"parser_mode": "omegaconf+", "exit_on_error": False}
+        super().__init__(
+            Stage,
+            TaskDataModule,
+            subclass_mode_model=True,
+            args=args,
+            parser_kwargs=options | dict.fromkeys(self.subcommands(), options),
+            seed_everything_default=0,
+            save_config_callback=None,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+            trainer_defaults=TRAINER_DEFAULTS | {"enable_progress_bar": sys.stdout.isatty()},
+        )
+
+    def _parse_ckpt_path(self) -> None:
+        """The stock CLI would let saved settings beat the command line, and import the class that a file names."""
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.description = "Give a task and a method, as in: -c task/cartpole -c estimator/fqe"
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        config, given = self.config[self.subcommand], self.config_init[self.subcommand]
+        root = make_folder(Path(config.trainer.default_root_dir)).resolve()
+        task = self.datamodule.task
+        self.scorer: Callback = Scoring(task) if isinstance(self.model, Estimator) else Returns(task)
+        resolved = {"data": self.datamodule.config, "model": model_config(self.model)}
+        callbacks = [self.scorer]
+        if self.subcommand == "fit":
+            callbacks.append(LastCheckpoint(root / "last.ckpt", {CONFIG_KEY: resolved}))
+            kwargs["limit_val_batches"] = 0  # the scorer chooses its own moments
+        if config.trainer.logger is None:
+            kwargs["logger"] = TensorBoardLogger(
+                root, name="tensorboard", version="", default_hp_metric=False
+            )
+        given.trainer.callbacks = [*callbacks, *_listed(given.trainer.callbacks)]
+        return super().instantiate_trainer(**kwargs)
+
+    def _run_subcommand(self, subcommand: str) -> None:
+        sys.argv = self.command_line  # DDP starts the other ranks from it
+        if subcommand == "fit" and isinstance(self.model, Estimator):
+            refusals = self.model.refusals(self.datamodule)
+            if all(refusals):
+                raise InputError(f"{type(self.model).__name__} does not apply to this task. {refusals[0]}")
+        arguments = self._prepare_subcommand_kwargs(subcommand) | {"weights_only": True}
+        with ordinary_exits(self.trainer):
+            output = getattr(self.trainer, subcommand)(**arguments)
+        if isinstance(self.scorer, Scoring) and subcommand != "fit":
+            self.estimates = output[0] if subcommand == "predict" else self.scorer.estimates
+            self.truths = {} if subcommand == "predict" else self.scorer.truths
+        elif subcommand == "fit" and self.trainer.is_global_zero:
+            print(f"The checkpoint is {Path(self.trainer.default_root_dir, 'last.ckpt')}", file=sys.stderr)
+
+
+def _listed(callbacks: Any) -> list[Callback]:
+    return callbacks if isinstance(callbacks, list) else [callbacks] * (callbacks is not None)
+
+
+def _show(estimates: list[Estimate], truths: dict[str, TrueValue]) -> None:
+    table = Table("policy", "estimate", *["true value"] * bool(truths), "warnings", box=None, pad_edge=False)
+    for each in estimates:
+        truth = [f"{truths[each.policy].value:.5g}"] if truths else []
+        value = each.status if each.value is None else f"{each.value:.5g}"
+        table.add_row(*map(Text, [printable(each.policy), value, *truth, " ".join(each.warnings)]))
+    Console().print(table)
