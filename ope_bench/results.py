@@ -222,6 +222,8 @@ def _result(row: dict[str, str], decimal_mark: str) -> Result:
         raise InputError("the status is ok, but the estimate or the truth is empty. Run the cell again.")
     if result.truth is not None and not math.isfinite(result.truth):
         raise InputError(f"the truth is {result.truth}. Run the cell again.")
+    if result.individual_mse is not None and result.individual_mse < 0:
+        raise InputError(f"the individual MSE is {result.individual_mse}, below 0. Run the cell again.")
     return result
 
 

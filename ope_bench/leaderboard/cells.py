@@ -18,6 +18,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 _WORST = {
     "normalised_error": math.inf,
     "mse": math.inf,
+    "individual_mse": math.inf,
     "normalised_rmse": math.inf,
     "spearman": -1.0,
     "regret_at_1": 1.0,
@@ -45,6 +46,10 @@ class Cell:
     def command(self) -> str:
         return self.rows[0].command
 
+    @property
+    def has_individual_mse(self) -> bool:
+        return any(row.individual_mse is not None for row in self.rows)
+
     @cached_property
     def failures(self) -> float:
         return sum(map(is_failure, self.rows)) / len(self.rows)
@@ -59,11 +64,19 @@ class Cell:
         return {
             "normalised_error": scores.normalised_error(estimates, truths),
             "mse": scores.mse(estimates, truths),
+            "individual_mse": sum(map(_individual_mse, self.rows)) / len(self.rows),
             "normalised_rmse": scores.normalised_rmse(estimates, truths),
             "spearman": scores.spearman(estimates, truths),
             "regret_at_1": scores.regret_at(estimates, truths, 1),
             "sharpe_ratio_at_3": scores.sharpe_ratio_at(estimates, truths, 3, self.rows[0].logger_value),
         } | costs
+
+
+def _individual_mse(row: Result) -> float:
+    """Undefined if it was not measured. A measured NaN means that some state's value diverged."""
+    if row.individual_mse is None:
+        return math.nan
+    return math.inf if math.isnan(row.individual_mse) else row.individual_mse
 
 
 def cells_of(results: Iterable[Result]) -> list[Cell]:

@@ -8,6 +8,7 @@ from ope_bench.leaderboard.ranking import Entry, Table
 from ope_bench.leaderboard.wording import significant
 
 _MARGIN = 0.3  # of the spread, around the true values
+_MOST_DECADES = 5
 
 
 @dataclass(frozen=True)
@@ -20,13 +21,20 @@ class ErrorAxis:
     @classmethod
     def of(cls, table: Table) -> "ErrorAxis":
         errors = [error for entry in table.entries for error in (entry.error, *(entry.interval or ()))]
+        if table.ranked_by == "mse":  # in the task's own units
+            powers = [math.log10(error) for error in errors if 1e-300 < error < 1e300] or [0]
+            first = math.floor(min(powers))
+            return cls(first, min(max(math.ceil(max(powers)), first + 1), first + _MOST_DECADES))
         powers = [math.log10(max(error, 1e-3)) for error in errors if error <= 10] or [0]
         first = min(math.floor(min(powers)), 0)
         return cls(first, max(math.ceil(max(powers)), first + 1))
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        return [(self.percent(10**power), f"{10**power:g}") for power in range(self.first, self.last + 1)]
+        return [
+            (self.percent(10**power), f"{10**power:g}" if abs(power) < 4 else f"1e{power}")
+            for power in range(self.first, self.last + 1)
+        ]
 
     def percent(self, error: float) -> float:
         power = min(math.log10(max(error, 10**self.first)), self.last)
@@ -49,7 +57,7 @@ class Scatter:
 
 def scatters(table: Table) -> list[Scatter]:
     """A plot for each estimator, best first. The true values alone set the axes, so blow-ups hide nothing."""
-    truths = truths_of(table.cells)
+    truths = [] if table.ranked_by == "mse" else truths_of(table.cells)
     cells = group(table.cells, lambda cell: cell.estimator)
     names = [entry.estimator for entry in table.entries] + list(table.unranked) if truths else []
     plots = [_scatter(cells[name], min(truths), max(truths)) for name in names]
@@ -57,7 +65,7 @@ def scatters(table: Table) -> list[Scatter]:
 
 
 def _scatter(cells: list[Cell], lowest: float, highest: float) -> Scatter:
-    side = (highest - lowest or abs(highest) or 1) * (1 + 2 * _MARGIN)
+    side = (highest - lowest or 1) * (1 + 2 * _MARGIN)
 
     def scale(value: float) -> float:
         return round(50 + 100 * (value - (lowest + highest) / 2) / side, 1)

@@ -1,10 +1,11 @@
-"""leaderboard.json: the tables and each cell's scores, for programs."""
+"""leaderboard.json: the tables, the comparisons and each cell's scores, for programs."""
 
 import json
 import math
 from typing import Any
 
 from ope_bench.leaderboard.cells import Cell
+from ope_bench.leaderboard.comparisons import BASELINE, Comparison, Point
 from ope_bench.leaderboard.ranking import Entry, Leaderboard, Table
 
 FORMAT_VERSION = 1
@@ -17,6 +18,7 @@ def to_json(board: Leaderboard) -> str:
         "versions": board.overall.distinct("version"),
         "overall": _table(board.overall),
         "tables": [_table(table) for table in board.tables],
+        "comparisons": [_comparison(comparison) for comparison in board.comparisons],
         "cells": [_cell(cell) for cell in board.overall.cells],
     }
     return json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
@@ -27,6 +29,7 @@ def _table(table: Table) -> dict[str, Any]:
         "task": table.task,
         "dataset": table.dataset,
         "profiles": table.distinct("profile"),
+        "ranked_by": table.ranked_by,
         "ranking": [_entry(entry) for entry in table.entries],
         "unranked": [{"estimator": name, "reason": reason} for name, reason in table.unranked.items()],
         "notes": table.notes,
@@ -34,15 +37,38 @@ def _table(table: Table) -> dict[str, Any]:
 
 
 def _entry(entry: Entry) -> dict[str, Any]:
-    low, high = entry.interval or (math.nan, math.nan)
-    spearman = entry.intervals["spearman"] or (math.nan, math.nan)
+    others = {name: ends for name, ends in entry.intervals.items() if name != entry.ranked_by}
     return {
         "rank": entry.rank,
         "tied": entry.tied,
         "estimator": entry.estimator,
         "ending_rule": entry.ending_rule,
-        **_numbers({"normalised_error": entry.error, "low": low, "high": high} | entry.scores),
-        **_numbers({"spearman_low": spearman[0], "spearman_high": spearman[1]}),
+        **_numbers(entry.scores),
+        **_ends(entry.interval),
+        **{key: end for name, own in others.items() for key, end in _ends(own, f"{name}_").items()},
+    }
+
+
+def _comparison(comparison: Comparison) -> dict[str, Any]:
+    kind = comparison.kind
+    variable = {"ε": "epsilon", "α": "alpha"}[kind.variable]
+    points = [_point(point, variable) for point in comparison.points]
+    return {"name": kind.name, "score": kind.score, "baseline": BASELINE, "points": points}
+
+
+def _point(point: Point, variable: str) -> dict[str, Any]:
+    ratio = point.ratio
+    rest = _numbers({"ratio": ratio.of_the_rest}) | _ends(ratio.interval)
+    return {
+        "task": point.task,
+        "dataset": point.dataset,
+        "estimator": point.estimator,
+        **_numbers({variable: point.x}),
+        "repeats": ratio.repeats,
+        "failed": ratio.failed,
+        "baseline_failed": ratio.baseline_failed,
+        **(rest if ratio.is_whole else dict.fromkeys(rest)),
+        "without_failures": None if ratio.is_whole else rest,
     }
 
 
@@ -57,6 +83,11 @@ def _cell(cell: Cell) -> dict[str, Any]:
         "warnings": list(dict.fromkeys(row.warnings for row in cell.rows if row.warnings)),
         "command": cell.command,
     }
+
+
+def _ends(interval: tuple[float, float] | None, prefix: str = "") -> dict[str, float | None]:
+    low, high = interval or (math.nan, math.nan)
+    return _numbers({f"{prefix}low": low, f"{prefix}high": high})
 
 
 def _numbers(scores: dict[str, float]) -> dict[str, float | None]:

@@ -3,8 +3,9 @@
 import html
 import re
 
-from ope_bench.leaderboard import wording
+from ope_bench.leaderboard import ratio_tables, wording
 from ope_bench.leaderboard.ranking import Entry, Leaderboard, Table
+from ope_bench.leaderboard.remarks import Remark, commands, remarks
 
 # An underscore inside a word is inert, and a bare address would become a link.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
@@ -12,36 +13,49 @@ _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\
 
 def to_markdown(board: Leaderboard) -> str:
     blocks = [f"# {_escape(wording.heading(board))}", " ".join(map(_escape, wording.legend(board)))]
-    for table in (board.overall, *board.tables):
+    for comparison in board.comparisons:
+        title = comparison.kind.title
+        blocks += [f"## {title}", _escape(ratio_tables.caption(comparison, wording.profiles(board.overall)))]
+        blocks.append(f"![{title}]({ratio_tables.figure_name(comparison.kind)})")
+        blocks.append(_grid(ratio_tables.grid(comparison), names=0))
+    for table in (*board.summary, *board.tables):
         blocks += [f"## {_escape(wording.title(table))}", _escape(wording.caption(table))]
-        blocks += [_grid(table), "\n".join(f"- {_escape(note)}" for note in wording.footnotes(table))]
+        blocks += [_ranking(table), "\n".join(f"- {_escape(note)}" for note in wording.footnotes(table))]
 
-    remarks = [
-        f"- {remark.kind.capitalize()} on {_escape(f'{wording.title(table)}, {remark.where}: {remark.text}')}"
-        for table in board.tables
-        for remark in wording.remarks(table)
-    ]
-    if remarks:
-        blocks += ["## Failures and warnings", "\n".join(remarks)]
-    if commands := dict.fromkeys(cell.command for cell in board.overall.cells if cell.command):
-        blocks += ["## Run a cell again", "\n".join(f"    {wording.one_line(line)}" for line in commands)]
+    if found := remarks(board.overall):
+        blocks += ["## Failures and warnings", "\n".join(map(_remark, found))]
+    lines, note = commands(board.overall.cells)
+    if lines:
+        blocks += ["## Run a cell again", note, "\n".join(f"    {wording.one_line(line)}" for line in lines)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _grid(table: Table) -> str:
+def _ranking(table: Table) -> str:
     if not table.entries:
         return ""
-    columns = [wording.ERROR, *wording.other_columns(table)]
-    rows = [["Rank", "Estimator", *(each.title for each in columns)], ["--:", ":--", *["--:"] * len(columns)]]
+    columns = [wording.error_column(table), *wording.other_columns(table)]
+    rows = [["Rank", "Estimator", *(each.title for each in columns)]]
     for entry in table.entries:
-        name = _escape(entry.estimator) + f" {wording.RULE_MARK}" * entry.ending_rule
+        name = entry.estimator + f" {wording.RULE_MARK}" * entry.ending_rule
         rows.append([wording.place(entry), name, *(_score(entry, column) for column in columns)])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return _grid(rows, names=1)
+
+
+def _grid(rows: list[list[str]], names: int) -> str:
+    """The first row is the header. The column at `names` is aligned left."""
+    header, *body = ([_escape(cell) for cell in row] for row in rows)
+    rule = [":--" if index == names else "--:" for index in range(len(header))]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *body))
+
+
+def _remark(remark: Remark) -> str:
+    places = (f"On {', '.join(logs)}: {where}" for where, logs in remark.places.items())
+    return "\n  - ".join(map(_escape, (f"- {remark.kind.capitalize()}: {remark.text}", *places)))
 
 
 def _score(entry: Entry, column: wording.Column) -> str:
     interval = wording.interval(entry, column)
-    return _escape(column.spell(entry.scores[column.key]) + (f" ({interval})" if interval else ""))
+    return column.spell(entry.scores[column.key]) + (f" ({interval})" if interval else "")
 
 
 def _escape(text: str) -> str:

@@ -8,28 +8,35 @@ import numpy as np
 
 from ope_bench.leaderboard import bootstrap
 from ope_bench.leaderboard.cells import Cell, cells_of, group, name_seeds, truths_of
+from ope_bench.leaderboard.comparisons import Comparison, compare
 from ope_bench.results import Result
 
 _Log = tuple[str, str, int]  # task, dataset, seed
-_SCALE_BOUND = ("mse", "sharpe_ratio_at_3")  # no mean of these across tasks is worth reading
+_SCALE_BOUND = {
+    "mse",
+    "individual_mse",
+    "sharpe_ratio_at_3",
+}  # no mean of these across tasks is worth reading
+_NEED_SPREAD = {"normalised_error", "normalised_rmse", "spearman", "regret_at_1", "sharpe_ratio_at_3"}
 
 
 @dataclass(frozen=True)
 class Entry:
     estimator: str
     scores: dict[str, float]
-    intervals: dict[str, tuple[float, float] | None]  # of the normalised error and of Spearman's correlation
+    intervals: dict[str, tuple[float, float] | None]
+    ranked_by: str
     ending_rule: bool
-    rank: int | None = None
+    rank: int = 0
     tied: bool = False
 
     @property
     def error(self) -> float:
-        return self.scores["normalised_error"]
+        return self.scores[self.ranked_by]
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        return self.intervals["normalised_error"]
+        return self.intervals[self.ranked_by]
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,7 @@ class Table:
     task: str | None  # None in the overall table, as is the dataset
     dataset: str | None
     cells: list[Cell]  # also those that do not count
+    ranked_by: str  # the MSE where the true values have no spread, and otherwise the normalised error
     entries: list[Entry]
     unranked: dict[str, str]  # each estimator's reason
     notes: list[str]
@@ -50,13 +58,21 @@ class Table:
 class Leaderboard:
     overall: Table
     tables: list[Table]  # one for each task and dataset
+    comparisons: list[Comparison]
+
+    @property
+    def summary(self) -> list[Table]:
+        """The overall table, unless tasks without a spread leave nothing in it."""
+        is_empty = not (self.overall.entries or self.overall.unranked)
+        return [] if is_empty and any(table.ranked_by == "mse" for table in self.tables) else [self.overall]
 
 
 def rank(results: Sequence[Result]) -> Leaderboard:
     cells = cells_of(results)
     datasets = group(cells, lambda cell: (cell.task, cell.dataset))
     with np.errstate(over="ignore"):
-        return Leaderboard(_table(cells), [_table(own, *name) for name, own in datasets.items()])
+        tables = [_table(own, *name) for name, own in datasets.items()]
+        return Leaderboard(_table(cells), tables, compare(cells))
 
 
 def _table(cells: list[Cell], task: str | None = None, dataset: str | None = None) -> Table:
@@ -66,6 +82,10 @@ def _table(cells: list[Cell], task: str | None = None, dataset: str | None = Non
     flat = [log for log, own in logs.items() if log not in void and len(set(truths_of(own))) < 2]
     left_out = void + flat if overall else void
     counted = {log: _policies(own) for log, own in logs.items() if log not in left_out}
+    ranked_by = "mse" if flat and not overall else "normalised_error"
+    omitted = _SCALE_BOUND if overall else _NEED_SPREAD if flat else set()
+    if not any(cell.has_individual_mse for cell in cells):
+        omitted = omitted | {"individual_mse"}
 
     entries, unranked = [], {}
     for estimator, own in sorted(group(cells, lambda cell: cell.estimator).items()):
@@ -73,13 +93,13 @@ def _table(cells: list[Cell], task: str | None = None, dataset: str | None = Non
         if reason := _why_unranked(own, counted):
             unranked[estimator] = reason
         elif own:
-            entries.append(_entry(own, overall))
+            entries.append(_entry(own, ranked_by, omitted, overall))
 
     notes = []
     if void:
         notes.append(f"Left out, as no estimator gave an estimate: {_name(void)}.")
-    if flat:
-        notes.append(f"Not ranked, as the true values have no spread: {_name(flat)}.")
+    if flat and overall:
+        notes.append(f"Left out, as the true values have no spread: {_name(flat)}.")
     if len({row.profile for cell in cells for row in cell.rows} - {""}) > 1:
         notes.append("These rows come from different profiles, whose sizes differ.")
     single = [own[0] for own in group(counted, lambda log: log[:2]).values() if len(own) == 1]
@@ -87,7 +107,7 @@ def _table(cells: list[Cell], task: str | None = None, dataset: str | None = Non
         notes.append("One seed gives no interval: the order may change with another.")
     elif entries and single:
         notes.append(f"The intervals lack the noise of tasks that have one seed: {_name(single)}.")
-    return Table(task, dataset, cells, _ranked(entries) if overall or not flat else entries, unranked, notes)
+    return Table(task, dataset, cells, ranked_by, _ranked(entries), unranked, notes)
 
 
 def _is_void(cells: list[Cell]) -> bool:
@@ -118,13 +138,15 @@ def _name(logs: Sequence[_Log]) -> str:
     return ", ".join(f"{name} ({name_seeds(log[2] for log in own)})" for name, own in datasets.items())
 
 
-def _entry(cells: list[Cell], overall: bool) -> Entry:
+def _entry(cells: list[Cell], ranked_by: str, omitted: set[str], overall: bool) -> Entry:
     datasets = group(cells, lambda cell: (cell.task, cell.dataset)).values()
     strata = {
         name: [np.array([cell.scores[name] for cell in own]) for own in datasets]
         for name in cells[0].scores
-        if not (overall and name in _SCALE_BOUND)
+        if name not in omitted
     }
+    if "individual_mse" in strata and not any(cell.has_individual_mse for cell in cells):
+        strata["individual_mse"] = [np.array([math.nan])]  # even a failure gives it none
     statistic = bootstrap.interquartile_mean if overall else bootstrap.mean
     scores = {
         name: float(statistic(values) if name.startswith("normalised") else bootstrap.mean(values))
@@ -134,9 +156,11 @@ def _entry(cells: list[Cell], overall: bool) -> Entry:
         cells[0].estimator,
         scores,
         {
-            "normalised_error": bootstrap.interval(statistic, strata["normalised_error"]),
-            "spearman": bootstrap.interval(bootstrap.mean, strata["spearman"]),
+            name: bootstrap.interval(statistic if name == ranked_by else bootstrap.mean, strata[name])
+            for name in (ranked_by, "individual_mse", "spearman")
+            if name in strata
         },
+        ranked_by,
         ending_rule=any(row.ending_rule for cell in cells for row in cell.rows),
     )
 
@@ -160,4 +184,6 @@ def _ties(leader: Entry, entry: Entry) -> bool:
         return math.isinf(leader.error) and math.isclose(leader.scores["failures"], entry.scores["failures"])
     if leader.interval and entry.interval and entry.interval[0] <= leader.interval[1] < math.inf:
         return True
+    if entry.ranked_by == "mse":  # in the task's own units, which may be tiny
+        return math.isclose(leader.error, entry.error, rel_tol=1e-3)
     return round(leader.error, 3) == round(entry.error, 3)

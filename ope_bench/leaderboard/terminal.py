@@ -7,6 +7,7 @@ from rich.text import Text
 
 from ope_bench.leaderboard import wording
 from ope_bench.leaderboard.ranking import Leaderboard, Table
+from ope_bench.leaderboard.remarks import remarks
 
 _MOST_FAILURES = 5
 _ROOMY = 100  # columns that a task's table needs to show its intervals too
@@ -16,7 +17,7 @@ _ASCII = str.maketrans({"∞": "inf", "–": "-", "·": "|", "γ": "gamma", word
 def show(board: Leaderboard) -> None:
     """Print the overall table last, where it stays on the screen."""
     console = Console()
-    for table in (*board.tables, board.overall):
+    for table in (*board.tables, *board.summary):
         console.print()
         console.print(_text(console, wording.title(table), "bold"))
         console.print(_text(console, wording.caption(table), "dim"))
@@ -24,7 +25,7 @@ def show(board: Leaderboard) -> None:
             console.print(_grid(console, table))
         for note in wording.footnotes(table):
             console.print(_text(console, note))
-        failures = [remark for remark in wording.remarks(table) if remark.is_failure] if table.task else []
+        failures = [remark for remark in remarks(table) if remark.is_failure] if table.task else []
         for remark in failures[:_MOST_FAILURES]:
             console.print(_text(console, f"{remark.kind.capitalize()}: {remark.where}: {remark.text}", "red"))
         if len(failures) > _MOST_FAILURES:
@@ -35,14 +36,15 @@ def show(board: Leaderboard) -> None:
 
 
 def _grid(console: Console, table: Table) -> Grid:
-    roomy = table.task is None or console.width >= _ROOMY
+    error = wording.error_column(table)
+    roomy = table.task is None or table.ranked_by == "mse" or console.width >= _ROOMY
     columns = {
         "#": [wording.place(entry) for entry in table.entries],
         "Estimator": [entry.estimator + wording.RULE_MARK * entry.ending_rule for entry in table.entries],
-        wording.ERROR.short_title: [wording.ERROR.spell(entry.error) for entry in table.entries],
+        error.short_title: [error.spell(entry.error) for entry in table.entries],
     }
     if roomy and wording.has_intervals(table):
-        columns["95%\ninterval"] = [wording.interval(entry) for entry in table.entries]
+        columns["95%\ninterval"] = [wording.interval(entry, error) for entry in table.entries]
     for column in wording.other_columns(table):
         columns[column.short_title] = [column.spell(entry.scores[column.key]) for entry in table.entries]
 

@@ -1,4 +1,4 @@
-"""What the terminal, the Markdown and the page all say: columns, numbers, captions and remarks."""
+"""What the terminal, the Markdown and the page all say: columns, numbers and captions."""
 
 import math
 from collections.abc import Callable
@@ -43,10 +43,11 @@ class Column:
     higher_is_better: bool = False
 
 
-ERROR = Column("normalised_error", "Normalised error", "Norm.\nerror", number)
-_BESIDE_ERROR = [
+_COLUMNS = [
+    Column("normalised_error", "Normalised error", "Norm.\nerror", number),
     Column("failures", "Failures", "Fail", _share),
     Column("mse", "MSE", "MSE", significant),
+    Column("individual_mse", "Individual MSE", "Indiv.\nMSE", significant),
     Column("normalised_rmse", "RMSE/spread", "RMSE/\nspread", number),
     Column("spearman", "Spearman", "Rank\ncorr.", lambda value: number(value, 2), higher_is_better=True),
     Column("regret_at_1", "Regret@1", "Regret\n@1", lambda value: number(value, 2)),
@@ -55,9 +56,14 @@ _BESIDE_ERROR = [
 ]
 
 
+def error_column(table: Table) -> Column:
+    return next(column for column in _COLUMNS if column.key == table.ranked_by)
+
+
 def other_columns(table: Table) -> list[Column]:
-    """The columns that follow the normalised error and its interval."""
-    return [column for column in _BESIDE_ERROR if column.key in table.entries[0].scores]
+    """The columns that follow the error and its interval."""
+    keys = table.entries[0].scores.keys() - {table.ranked_by}
+    return [column for column in _COLUMNS if column.key in keys]
 
 
 def has_intervals(table: Table) -> bool:
@@ -65,14 +71,14 @@ def has_intervals(table: Table) -> bool:
 
 
 def place(entry: Entry) -> str:
-    return "–" if entry.rank is None else f"{'=' * entry.tied}{entry.rank}"
+    return f"{'=' * entry.tied}{entry.rank}"
 
 
-def interval(entry: Entry, column: Column = ERROR) -> str:
+def interval(entry: Entry, column: Column) -> str:
     ends = entry.intervals.get(column.key)
     if not ends or not math.isfinite(entry.scores[column.key]):
         return ""
-    return ("–" if column is ERROR else " to ").join(map(column.spell, ends))  # a correlation may be negative
+    return (" to " if column.key == "spearman" else "–").join(map(column.spell, ends))  # it may be negative
 
 
 def heading(board: Leaderboard) -> str:
@@ -84,8 +90,12 @@ def title(table: Table) -> str:
     return "Overall" if table.task is None else f"{table.task}/{table.dataset}"
 
 
+def profiles(table: Table) -> str:
+    return f"Profile {' and '.join(table.distinct('profile')) or 'not stated'}"
+
+
 def caption(table: Table) -> str:
-    facts = [f"Profile {' and '.join(table.distinct('profile')) or 'not stated'}"]
+    facts = [profiles(table)]
     if table.task is None:
         return f"{facts[0]} · interquartile mean of the errors across tasks, mean of the rest"
     if gammas := table.distinct("gamma"):
@@ -104,9 +114,16 @@ def footnotes(table: Table) -> list[str]:
 
 def legend(board: Leaderboard) -> list[str]:
     entries = [entry for table in (board.overall, *board.tables) for entry in table.entries]
-    lines = [
-        "Normalised error is the mean absolute error over the spread of the true values; lower is better."
-    ]
+    ranked_by = {table.ranked_by for table in (*board.summary, *board.tables)}
+    lines = []
+    if "normalised_error" in ranked_by:
+        lines.append(
+            "Normalised error is the mean absolute error over the spread of the true values; lower is better."
+        )
+    if "mse" in ranked_by:
+        lines.append("Where the true values have no spread, as with one policy, the lowest MSE ranks first.")
+    if any("individual_mse" in entry.scores for entry in entries):
+        lines.append("Individual MSE scores the value of each start state, for estimators that give one.")
     if any(entry.interval for entry in entries):
         lines.append("Ranges are 95% intervals, from a bootstrap over seeds.")
     if any(entry.tied for entry in entries):
@@ -116,40 +133,6 @@ def legend(board: Leaderboard) -> list[str]:
     if any(entry.scores["failures"] for entry in entries):
         lines.append("A cell with a diverged or failed estimate scores the worst, and its error is ∞.")
     return lines
-
-
-@dataclass(frozen=True)
-class Remark:
-    """A warning, or the reason for a missing estimate, said once for all the rows that share it."""
-
-    kind: str  # warning, diverged, not applicable or failed
-    where: str
-    text: str
-
-    @property
-    def is_failure(self) -> bool:
-        return self.kind in ("diverged", "failed")
-
-
-def remarks(table: Table) -> list[Remark]:
-    rows = [row for cell in table.cells for row in cell.rows]
-    sizes = {
-        name: len({row.policy for row in own}) for name, own in group(rows, lambda r: r.estimator).items()
-    }
-    noted = [row for row in rows if row.warnings or row.status != "ok"]
-    estimators: dict[tuple[str, str, str], list[str]] = {}
-    for (estimator, status, text), own in group(noted, lambda r: (r.estimator, r.status, r.warnings)).items():
-        scope = name_seeds(row.seed for row in own)
-        policies = sorted({row.policy for row in own if row.truth is not None})
-        if 0 < len(policies) < sizes[estimator]:
-            scope += f"; {', '.join(policies)}" if len(policies) <= 3 else f"; {len(policies)} policies"
-        kind = "warning" if status == "ok" else status.replace("_", " ")
-        estimators.setdefault((kind, scope, text or "No reason was given."), []).append(estimator)
-    found = [
-        Remark(kind, f"{', '.join(names)} ({scope})", text)
-        for (kind, scope, text), names in estimators.items()
-    ]
-    return sorted(found, key=lambda remark: not remark.is_failure)
 
 
 def one_line(text: str) -> str:
