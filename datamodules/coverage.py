@@ -1,12 +1,12 @@
 """Warnings about policies that do what the log never shows. They hold for every estimator."""
 
-import torch
 from torch import Tensor
 
+from datamodules.log import Log
 from datamodules.problem import Problem
 
 UNTRIED_SHARE = 0.01
-UNTRIED_HERE_SHARE = 0.05
+UNUSED_SHARE = 0.05
 OUT_OF_RANGE_SHARE = 0.05
 
 
@@ -15,6 +15,22 @@ def coverage_warnings(problem: Problem) -> list[list[str]]:
     choices = problem.choices[0].index_select(1, problem.data.rows)
     check = _untried_actions if problem.spec.action_count else _actions_out_of_range
     return [check(problem, each) for each in choices]
+
+
+def unused_steps_warnings(log: Log) -> list[str]:
+    """For estimators that learn from transitions, if those that have no next observation matter."""
+    unused = ~log.step_has_next & ~log.step_terminated
+    if unused.all() or not unused.any():
+        return []
+    used, rewards = log.rewards[~unused], log.rewards[unused]
+    slack = 0.1 * (used.max() - used.min())
+    if ((rewards < used.min() - slack) | (rewards > used.max() + slack)).mean() > UNUSED_SHARE:
+        harm = "their rewards are unlike any others"
+    elif unused.mean() > UNUSED_SHARE and log.terminated.any():
+        harm = "that makes endings look more common than they are"
+    else:
+        return []
+    return [f"It leaves out {unused.sum():,} last steps that have no next observation, and {harm}."]
 
 
 def _untried_actions(problem: Problem, probabilities: Tensor) -> list[str]:
@@ -26,13 +42,6 @@ def _untried_actions(problem: Problem, probabilities: Tensor) -> list[str]:
             f"The log never tried action {actions}, which this policy takes {untried.sum():.0%} of the time: "
             "its value is a guess."
         ]
-    if problem.spec.is_tabular:
-        states = data.observations.unique(dim=0, return_inverse=True)[1][data.rows]
-        tried = torch.zeros(int(states.max()) + 1, count, dtype=torch.bool, device=states.device)
-        tried[states, data.actions] = True
-        share = (probabilities * ~tried[states]).sum(dim=1).mean()
-        if share > UNTRIED_HERE_SHARE:
-            return [f"{share:.0%} of this policy's actions are ones that the log never tried in that state."]
     return []
 
 

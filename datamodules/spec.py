@@ -79,7 +79,7 @@ class Spec:
             transitions=transitions,
             observation_shape=log.observation_shape,
             categorical=torch.tensor(categorical),
-            categories=torch.tensor(categories, dtype=torch.float32),
+            categories=torch.tensor(categories, dtype=torch.float64),
             is_one_hot=is_finite and (pairs_recur or _is_code(categories)),
             action_count=action_count,
             observations=Columns.of(flat),

@@ -21,7 +21,7 @@ class ActionValues(nn.Module):
         self,
         spec: Spec,
         widths: Sequence[int],
-        activation: Activation,
+        activation: Activation | Sequence[Activation],
         last_gain: float = 1.0,
         centre: float = 0.0,
         scale: float = 1.0,
@@ -43,7 +43,7 @@ class ActionValues(nn.Module):
         )
 
     def expected(self, observations: Tensor, choices: Tensor, steps_left: Tensor | None = None) -> Tensor:
-        """(policies, batch) under each policy's choices: exactly if they are probabilities, else at its draw."""
+        """(policies, batch) under each policy's choices: exact for probabilities, else at its draw."""
         inputs = self._inputs(observations, steps_left)
         if self.spec.action_count:
             return self._scaled((self.mlp(inputs) * choices).sum(dim=2), steps_left)

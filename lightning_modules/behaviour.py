@@ -15,6 +15,8 @@ UNSEEN_SHARE = 0.01
 class Behaviour(Estimator):
     """The log's own mean return, for every policy."""
 
+    learns_from_transitions = False
+
     def __init__(self) -> None:
         super().__init__()
 
@@ -44,6 +46,6 @@ def cut_short(problem: Problem) -> list[str]:
     if unseen <= UNSEEN_SHARE:
         return []
     return [
-        f"It saw only {int(np.median(lengths)):,} steps of the episodes that a time limit cut, and leaves out "
-        f"their later rewards: up to {unseen:.0%} of the discount's weight."
+        f"It saw only {int(np.median(lengths)):,} steps of the episodes that a time limit cut, and leaves "
+        f"out their later rewards: up to {unseen:.0%} of the discount's weight."
     ]

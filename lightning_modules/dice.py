@@ -1,7 +1,8 @@
 """DICE: estimates ζ(s,a), the ratio of the policy's discounted occupancy to the log's, and reweights rewards.
 
-Where episodes end, the occupancy's mass is below 1, but mean ζ·c is still 1 with c = (1 − γ·m)/(1 − γ): an
-ending stands for all the steps of an absorbing state. So c takes the place of 1 in every normalisation.
+Where episodes end, the occupancy's mass is below 1, but mean ζ·(1 − γ·m) is still 1 − γ: an ending stands for
+all the steps of an absorbing state. So c = (1 − γ·m)/mean(1 − γ·m) takes the place of 1 in every
+normalisation, and ζ is scaled to make mean ζ·c = 1. With no endings c is 1.
 """
 
 import math
@@ -30,7 +31,9 @@ MASS_ERROR = 0.2
 
 
 class DualDICE(Estimator):
-    """min over ν, max over ζ of (1−γ)·mean ν(s₀,π) + mean[ζ·(γ·m·ν(s′,π) − ν(s,a)) − ζ²/2]; gives mean ζ·r/(1−γ).
+    """Gives mean ζ·r/(1−γ) at the saddle point, min over ν and max over ζ, of
+
+        (1−γ)·mean ν(s₀,π) + mean[ζ·(γ·m·ν(s′,π) − ν(s,a)) − ζ²/2].
 
     Nachum, Chow, Dai and Li, "DualDICE", 2019, with ν's sign turned to match BestDICE's.
 
@@ -57,6 +60,7 @@ class DualDICE(Estimator):
         super().__init__(steps, batch_size, learning_rate)
         require(ratio_rate > 0, "ratio_rate", ratio_rate, "a number above 0")
         require(weight_decay >= 0, "weight_decay", weight_decay, "0 or more")
+        require(min(widths, default=0) >= 1, "widths", widths, "one or more widths, each 1 or more")
         self.save_hyperparameters()
         self.weight_decay, self.least_noise = weight_decay, least_noise
         self.ratio_rate, self.widths, self.exact_tables = ratio_rate, widths, exact_tables
@@ -72,7 +76,7 @@ class DualDICE(Estimator):
 
     def build(self) -> None:
         if self.default_steps():
-            scale = math.sqrt(self.spec.effective_horizon)
+            scale = math.sqrt(self.length)
             self.nu = ActionValues(self.spec, self.widths, silu, last_gain=0.1, scale=scale)
             self.zeta = ActionValues(self.spec, self.widths, silu, last_gain=0.1, centre=1.0)
 
@@ -100,7 +104,9 @@ class DualDICE(Estimator):
         targets = bellman_target(self.bonus(batch), next_values, batch.terminated, gamma)
         residuals = targets - self.nu(batch.observations, batch.actions)
         start_values = self._nu_under_policies(*self.problem.random_starts(len(batch.steps)))
-        return dice_lagrangian(ascending(self.ratios(batch)), residuals, start_values, gamma).sum()
+        return dice_lagrangian(
+            ascending(self.ratios(batch)), residuals, start_values, 1 - 1 / self.length
+        ).sum()
 
     def _nu_under_policies(self, observations: Tensor, choices: Tensor) -> Tensor:
         if not self.spec.action_count:
@@ -119,7 +125,7 @@ class DualDICE(Estimator):
     def values(self) -> tuple[Tensor, list[list[str]]]:
         data = self.problem.data
         if self.is_exact:
-            ratios = Table(self.problem).ratios()
+            ratios = Table(self.problem).ratios() * self.spec.effective_horizon / self.length
         else:
             ratios = torch.cat([self.ratios(batch) for batch in data.chunks()], dim=1).double()
         rewards, masses = (
@@ -127,20 +133,23 @@ class DualDICE(Estimator):
             self.masses(data.terminated[data.usable]).double(),
         )
         warnings = [self._warnings(index, own, masses) for index, own in enumerate(ratios)]
-        return self.average(ratios, rewards, masses) * self.spec.effective_horizon, warnings
+        return self.average(ratios, rewards, masses) * self.length, warnings
 
     def average(self, ratios: Tensor, rewards: Tensor, masses: Tensor) -> Tensor:
         """Rewards are centred first, so that an error in the ratios' total does not scale their mean."""
-        return (ratios * (rewards - self.mean_reward * masses)).mean(dim=1) + self.mean_reward
+        return (ratios * self.centred(rewards, masses)).mean(dim=1) + self.spec.rewards.mean.item()
+
+    def centred(self, rewards: Tensor, masses: Tensor) -> Tensor:
+        return rewards - self.spec.rewards.mean.item() * masses
 
     @property
-    def mean_reward(self) -> float:
-        """The log's, for a unit of mass."""
-        gamma = self.spec.gamma
-        return self.spec.rewards.mean.item() * (1 - gamma) / (1 - gamma * (1 - self.spec.ending_share))
+    def length(self) -> float:
+        """1/mean(1 − γ·m): about the discounted length of the log's episodes."""
+        return 1 / (1 - self.spec.gamma * (1 - self.spec.ending_share))
 
     def masses(self, terminated: Tensor) -> Tensor:
-        return torch.where(terminated, self.spec.effective_horizon, 1.0)
+        """c."""
+        return torch.where(terminated, 1.0, 1 - self.spec.gamma) * self.length
 
     def _warnings(self, policy: int, ratios: Tensor, masses: Tensor) -> list[str]:
         if self.is_exact:
@@ -182,9 +191,8 @@ class BestDICE(DualDICE):
 
     def bonus(self, batch: Batch) -> Tensor:
         masses = self.masses(batch.terminated)
-        scale = self.spec.rewards.std.item()
-        rewards = (batch.rewards - (0.0 if self.spec.ending_share else self.mean_reward)) / scale
-        return rewards - self.multipliers * masses
+        scale = max(self.spec.rewards.std.item(), self.spec.returns_to_go.std.item())
+        return self.centred(batch.rewards, masses) / scale - self.multipliers * masses
 
     def loss(self, batch: Batch) -> Tensor:
         return super().loss(batch) + self.multipliers.sum()

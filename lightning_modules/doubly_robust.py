@@ -52,7 +52,7 @@ class DR(Estimator):
         return (shares * residuals).where(residuals != 0, 0.0).sum(dim=1)
 
     def residuals(self) -> Tensor:
-        """(policies, steps) on the CPU: γᵗ times the Bellman residual, or 0 where the outcome is not known."""
+        """(policies, steps) on the CPU: γᵗ times the Bellman residual, or 0 where the outcome is unknown."""
         problem, fqe = self.problem, self.stage("q", FQE)
         q, draws = fqe.fitted(), range(min(DRAWS, len(problem.choices)))
         times = torch.as_tensor(problem.log.times, device=problem.data.rows.device)

@@ -33,7 +33,7 @@ class Prediction(NamedTuple):
 
 
 class DynamicsNetwork(nn.Module):
-    """(s,a) → swish → swish → tanh φ → swish → heads; or s → swish → tanh φ → swish → heads for each action."""
+    """(s,a) → swish → swish → tanh φ → swish → heads; or s → swish → tanh φ → swish → heads by action."""
 
     continuous: Tensor
 

@@ -16,13 +16,13 @@ ENDINGS_IN_A_BATCH = 64
 
 
 def follows_rule(spec: Spec) -> bool:
-    """A categorical head can reach only the states that the log shows, so a rule needs to see those."""
-    return spec.has_ending_rule and (spec.knows_endings_observations or not spec.is_finite)
+    """A model learns to reach the observations that end episodes only if the log shows them."""
+    return spec.has_ending_rule and spec.knows_endings_observations
 
 
 def ends_on_arrival(spec: Spec) -> bool:
     """Whether an ending is decided from the next observation, or before it from (s,a) alone."""
-    return follows_rule(spec) or (spec.knows_endings_observations and not spec.is_finite)
+    return spec.knows_endings_observations and (spec.has_ending_rule or not spec.is_finite)
 
 
 class Endings(Stage):
@@ -55,16 +55,19 @@ class Endings(Stage):
         """That each step ends its episode."""
         if follows_rule(self.spec):
             return self.problem.ends(next_observations).float()
-        if not self.default_steps():
-            return torch.full((len(observations),), self.spec.ending_share, device=observations.device)
-        return self._logits(observations, actions, next_observations).sigmoid()
+        learned = torch.full((len(observations),), self.spec.ending_share, device=observations.device)
+        if self.default_steps():
+            learned = self._logits(observations, actions, next_observations).sigmoid()
+        if self.spec.has_ending_rule and not self.spec.is_finite:
+            return learned.maximum(self.problem.ends(next_observations))
+        return learned
 
     def warnings(self) -> list[str]:
         """Whether the rule fits the log."""
+        if not self.spec.has_ending_rule:
+            return []
         if not follows_rule(self.spec):
-            return [
-                "The log lacks the observations that end its episodes, so the ending rule was not used."
-            ] * (self.spec.has_ending_rule)
+            return ["The log lacks the observations that end its episodes, so endings were learned too."]
         wrong = sum(
             int(((self.problem.ends(batch.next_observations) != batch.terminated) & batch.has_next).sum())
             for batch in self.problem.data.chunks()

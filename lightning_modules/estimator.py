@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from datamodules.coverage import coverage_warnings
+from datamodules.choices import choices_at
+from datamodules.coverage import coverage_warnings, unused_steps_warnings
+from datamodules.errors import InputError
 from datamodules.policies.candidate import Candidate
 from datamodules.problem import Problem
 from datamodules.seeding import seeded
 from lightning_modules.stage import Stage
+from lightning_modules.table import Table
 
 Status = Literal["ok", "diverged", "not_applicable", "failed"]
 
@@ -35,7 +38,9 @@ class Estimator(Stage):
     """
 
     uses_ending_rule = False
+    learns_from_transitions = True  # False if it only reweights logged rewards
     progress_checks = 10  # how often it is worth scoring during training
+    fitted_on: dict[str, Any] | None = None
 
     def values(self) -> tuple[Tensor, list[list[str]]]:
         """Each policy's value, in the log's reward units, and each policy's warnings."""
@@ -67,8 +72,13 @@ class Estimator(Stage):
             ]
         with seeded(self.problem.seed, "estimate"):
             values, warnings = self.values()
-        shared = self._training_warnings()
-        coverage = coverage_warnings(self.problem)
+        shared, coverage = self._training_warnings(), coverage_warnings(self.problem)
+        if self.learns_from_transitions:
+            shared += unused_steps_warnings(self.problem.log)
+            if self.spec.is_tabular:
+                coverage = [
+                    own or met for own, met in zip(coverage, Table(self.problem).warnings(), strict=True)
+                ]
         return [
             Estimate(name, None, "not_applicable", (refusal,))
             if refusal
@@ -83,8 +93,35 @@ class Estimator(Stage):
 
     validation_step = test_step = predict_step  # type: ignore[assignment]
 
+    def attach(self, problem: Problem) -> None:
+        super().attach(problem)
+        self._hold_to_its_fit()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["ope_bench"]["fitted_on"] = self.fitted_on
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.fitted_on = checkpoint["ope_bench"].get("fitted_on")
+        if hasattr(self, "problem"):
+            self._hold_to_its_fit()
+
+    def _hold_to_its_fit(self) -> None:
+        """Once it has trained, it refuses policies that act otherwise under the same names."""
+        problem = self.problem
+        if self.fitted_on is None or not any(stage.steps_done for stage in self.all_stages()):
+            probes = problem.data.starts[:8].cpu()
+            choices = choices_at(problem.candidates, probes, draws=1, seed=0)
+            self.fitted_on = {"log": problem.log.fingerprint, "probes": probes, "choices": choices}
+            return
+        choices = choices_at(problem.candidates, self.fitted_on["probes"].cpu(), draws=1, seed=0)
+        if not torch.allclose(choices, self.fitted_on["choices"].cpu(), rtol=1e-2, atol=1e-2):
+            raise InputError("The estimator was fitted for policies that act otherwise. Fit a new one.")
+
     def _training_warnings(self) -> list[str]:
-        return [
+        on_another_log = self.fitted_on is not None and self.fitted_on["log"] != self.problem.log.fingerprint
+        return ["It was fitted on another log."] * on_another_log + [
             f"It may not have converged: {type(stage).__name__} trained for {stage.steps_done:,} steps, "
             f"where its default for this problem is {stage.default_steps():,}."
             for stage in self.all_stages()
@@ -100,6 +137,6 @@ class Estimator(Stage):
             return Estimate(name, None, "diverged", (f"It diverged to {value}.", *warnings))
         if excess > DIVERGED_BEYOND * scale > 0:
             return Estimate(name, None, "diverged", (f"It diverged to {value:.4g}, far {beyond}", *warnings))
-        if excess > 0.01 * scale:
+        if excess > 0.01 * scale > 0:
             warnings = [f"The value lies {beyond}", *warnings]
         return Estimate(name, value, "ok", tuple(warnings))

@@ -59,7 +59,7 @@ class Features(nn.Module):
     def category(self, observations: Tensor) -> Tensor:
         """(batch,) rows of `categories`."""
         columns = observations.reshape(len(observations), -1).index_select(1, self.categorical)
-        return self.order[torch.bucketize(columns.float().double() @ self.projection, self.boundaries)]
+        return self.order[torch.bucketize(columns.double() @ self.projection, self.boundaries)]
 
     def of_observations(self, observations: Tensor) -> Tensor:
         if self.is_one_hot:

@@ -12,7 +12,7 @@ from datamodules.transitions import Batch
 from lightning_modules.action_values import ActionValues
 from lightning_modules.estimator import Estimator
 from lightning_modules.losses import bellman_target
-from lightning_modules.networks import move_towards, normalised_silu
+from lightning_modules.networks import move_towards, normalised_silu, steep_silu
 from lightning_modules.stage import require
 from lightning_modules.table import MOST_ENTRIES, TableValues
 
@@ -41,6 +41,7 @@ class FQE(Estimator):
     ) -> None:
         super().__init__(steps, batch_size, learning_rate)
         require(0 < target_rate <= 1, "target_rate", target_rate, "a number in (0, 1]")
+        require(min(widths, default=0) >= 1, "widths", widths, "one or more widths, each 1 or more")
         self.save_hyperparameters()
         self.widths, self.target_rate, self.exact_tables = widths, target_rate, exact_tables
 
@@ -57,7 +58,9 @@ class FQE(Estimator):
     def network(self) -> ActionValues:
         returns = self.spec.returns_to_go
         scale = max(returns.std.item(), 0.1 * abs(returns.mean.item()))
-        return ActionValues(self.spec, self.widths, normalised_silu, 0.1, returns.mean.item(), scale)
+        # A norm on the last layer bounds Q off the data. One on the first would bend straight lines.
+        activations = [*[steep_silu] * (len(self.widths) - 1), normalised_silu]
+        return ActionValues(self.spec, self.widths, activations, 0.1, returns.mean.item(), scale)
 
     def default_steps(self) -> int:
         if self.is_exact:
@@ -67,8 +70,7 @@ class FQE(Estimator):
     @property
     def memory(self) -> float:
         """How many steps ahead a value looks, which is how many backups it needs."""
-        longest = math.inf if self.spec.ending_share < 1 else 1
-        return min(self.spec.effective_horizon, longest)
+        return self.spec.effective_horizon if self.spec.ending_share < 1 else 1
 
     def before_step(self) -> None:
         move_towards(self.target, self.q, self.target_rate)
@@ -77,8 +79,11 @@ class FQE(Estimator):
         steps_left = self._random_steps_left(batch)
         with torch.no_grad():
             target = self.backed_up(self.target, batch, steps_left, [self.steps_done])
-        errors = self.q(batch.observations, batch.actions, steps_left) - target.clamp(*self.spec.return_range)
-        return errors.square().mean(dim=1).sum() / self.q.scale**2
+        low, high = self.spec.return_range
+        if steps_left is not None:  # fewer steps may be left than the whole horizon
+            low, high = min(low, self.spec.rewards.low.item()), max(high, self.spec.rewards.high.item())
+        errors = self.q(batch.observations, batch.actions, steps_left) - target.clamp(low, high)
+        return (errors / self.q.scale).square().mean(dim=1).sum()
 
     def fitted(self) -> ActionValues | TableValues:
         return TableValues(self.problem) if self.is_exact else self.target
@@ -117,7 +122,7 @@ class FQE(Estimator):
         total: Any = 0.0
         for draw, batch in enumerate(self.problem.data.chunks()):
             steps_left = self._random_steps_left(batch)
-            targets = self.backed_up(self.target, batch, steps_left, [draw]).clamp(*self.spec.return_range)
+            targets = self.backed_up(self.target, batch, steps_left, [draw])
             total += (
                 (targets - self.target(batch.observations, batch.actions, steps_left)).double().sum(dim=1)
             )

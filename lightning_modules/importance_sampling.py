@@ -17,6 +17,7 @@ from lightning_modules.weights import log_ratios, log_weights, no_ratio, step_we
 class PDIS(Estimator):
     """Per step: the mean over episodes of Σ γᵗ·wₜ·rₜ."""
 
+    learns_from_transitions = False
     normalises = False
     weighs_whole_episodes = False
 

@@ -20,7 +20,7 @@ OUTSIDE_SHARE = 0.1
 
 
 class Model(Estimator):
-    """Fits the next observation, the reward and the endings by maximum likelihood, and runs each policy there.
+    """Fits the next observation, the reward and the endings by maximum likelihood, and runs the policies.
 
     Training ends with a short settling phase at a lower rate. `repb_sde` and `repbm` add their terms to
     that phase, so all three get the same training.
@@ -30,7 +30,7 @@ class Model(Estimator):
         width: Of the hidden layers: by default 64, or 200 for more than eight continuous columns.
         representation: Whether φ sees the action, or each action has a head of its own.
         likelihood: `gaussian` learns the noise too; `squared` error gives a deterministic model.
-        ensemble: How many models to fit, each on a bootstrap resample if more than one. Values are their mean.
+        ensemble: How many models to fit, on bootstrap resamples if more than one. Values are their mean.
         settling_steps: By default a sixteenth of the likelihood fit's, and at least 500.
         rollouts: For each policy. By default as many as take 300,000 steps, and at least 256.
     """

@@ -23,6 +23,10 @@ def normalised_relu(x: Tensor) -> Tensor:
     return functional.relu(functional.layer_norm(x, x.shape[-1:]))
 
 
+def steep_silu(x: Tensor) -> Tensor:
+    return functional.silu(2 * x)
+
+
 class StackedLinear(nn.Module):
     """(members, batch, inputs) or (batch, inputs) to (members, batch, outputs).
 
@@ -40,15 +44,23 @@ class StackedLinear(nn.Module):
 
 
 class StackedMlp(nn.Module):
-    def __init__(self, members: int, sizes: Sequence[int], activation: Activation, last_gain: float = 1.0):
+    """It takes one activation for all its hidden layers, or one for each."""
+
+    def __init__(
+        self,
+        members: int,
+        sizes: Sequence[int],
+        activation: Activation | Sequence[Activation],
+        last_gain: float = 1.0,
+    ):
         super().__init__()
         self.hidden = nn.ModuleList(StackedLinear(members, *pair) for pair in pairwise(sizes[:-1]))
         self.last = StackedLinear(members, sizes[-2], sizes[-1], last_gain)
-        self.activation = activation
+        self.activations = [activation] * len(self.hidden) if callable(activation) else activation
 
     def forward(self, x: Tensor) -> Tensor:
-        for layer in self.hidden:
-            x = self.activation(layer(x))
+        for layer, activation in zip(self.hidden, self.activations, strict=True):
+            x = activation(layer(x))
         return self.last(x)
 
 

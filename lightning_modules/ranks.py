@@ -1,6 +1,6 @@
 """Joins a batch's statistics across the ranks of a distributed fit, with gradient.
 
-A term that is not a mean over rows, such as the IPM, would otherwise change with the batch that each rank has.
+A term that is not a mean over rows, such as the IPM, would otherwise change with the batch of each rank.
 """
 
 import torch

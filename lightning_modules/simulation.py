@@ -23,8 +23,10 @@ class Outcome(NamedTuple):
 
 
 def rollout_length(problem: Problem) -> int:
-    length = math.ceil(math.log(NEGLIGIBLE) / math.log(problem.gamma)) if 0 < problem.gamma < 1 else 1
-    return problem.horizon if problem.horizon else length
+    if problem.gamma in (0, 1):
+        return problem.horizon if problem.gamma and problem.horizon else 1
+    length = math.ceil(math.log(1e-6 if problem.horizon else NEGLIGIBLE) / math.log(problem.gamma))
+    return min(length, problem.horizon or length)
 
 
 class Simulation:
@@ -37,6 +39,7 @@ class Simulation:
         self.model, self.endings, self.problem, self.features = model, endings, problem, model.features
         usable = problem.data.usable
         batch = problem.data[usable[:: math.ceil(len(usable) / MOST_NOISE_ROWS)]]
+        self.is_whole = (batch.observations.reshape(len(batch.steps), -1) % 1 == 0).all(dim=0)
         predicted = model(batch.observations, batch.actions)
         errors = (model.changes(batch) - predicted.change[0]) * (-predicted.log_variance[0] / 2).exp()
         errors = errors[model.shows_arrival(batch)].clamp(-6, 6)
@@ -60,15 +63,19 @@ class Simulation:
         for time in range(length):
             actions = policy.sample(observations)
             rewards, flat = self._step(observations, actions)
+            if not flat.isfinite().all():
+                return Outcome(values + math.nan, 0.0)
             arrived = flat.reshape(observations.shape).to(observations.dtype)
             ending = self.endings.chances(observations, actions, arrived)
             values.index_add_(0, running, (gamma**time * alive * rewards).double())
             if 4 * (time + 1) > 3 * length:
                 late.index_add_(1, running, alive * torch.stack([torch.ones_like(alive), rewards, ending]))
             alive, clipped = alive * (1 - ending), scale.clip(flat)
-            outside = outside + gamma**time * (alive * (clipped != flat).any(dim=1)).sum()
+            outside = (
+                outside + gamma**time * (alive * ((clipped - flat).abs() > 0.05 * scale.std).any(dim=1)).sum()
+            )
             weight = weight + gamma**time * alive.sum()
-            goes_on = alive > GONE
+            goes_on = ~(alive < GONE)  # a NaN goes on, and shows in the value
             observations = clipped.reshape(observations.shape).to(observations.dtype)[goes_on]
             running, alive = running[goes_on], alive[goes_on]
             if not len(running):
@@ -103,9 +110,11 @@ class Simulation:
         change = model.change_scale.undo(predicted.change[0] + noise * (predicted.log_variance[0] / 2).exp())
         flat = observations.reshape(count, -1).float().index_add(1, model.continuous, change)
         if len(self.features.categories):
-            drawn = torch.multinomial(predicted.logits[0].softmax(dim=1), 1)[:, 0]
-            flat[:, self.features.categorical] = self.features.categories[drawn]
-        return self._rewards(predicted.reward), flat if observations.is_floating_point() else flat.round()
+            drawn = (predicted.logits[0] - torch.empty_like(predicted.logits[0]).exponential_().log()).argmax(
+                dim=1
+            )
+            flat[:, self.features.categorical] = self.features.categories[drawn].float()
+        return self._rewards(predicted.reward), flat.round().where(self.is_whole, flat)
 
     def _rewards(self, standardised: Tensor) -> Tensor:
         scale = self.model.reward_scale

@@ -6,6 +6,7 @@ from torch import Tensor
 from datamodules.problem import Problem
 from lightning_modules.features import Features
 
+GUESSED_STEPS = 0.1
 MOST_ENTRIES = 5_000_000  # of one policy's Q, over all the steps of a horizon
 
 
@@ -59,14 +60,28 @@ class Table:
 
     def ratios(self) -> Tensor:
         """(policies, usable steps): d^π(s,a) / d^D(s,a)."""
-        starts = self.starts.bincount(minlength=self.size).double() / len(self.starts)
-        gamma, ratios = self.spec.gamma, []
+        ratios = []
         for probabilities in self.probabilities:
             shares = self._shares(probabilities)
-            occupancy = solve_chain((1 - gamma) * starts, self._chain(shares)[1].T, gamma, None)[0]
+            occupancy = self._expected_visits(shares) / self.spec.effective_horizon
             never_left = occupancy[self.visits[:, 0] == 0].sum()
             ratios.append(occupancy[self.states] * shares * len(shares) + never_left)
         return torch.stack(ratios)
+
+    def warnings(self) -> list[list[str]]:
+        """For each policy, if it gets to pairs of state and action that the log does not show."""
+        guesses = [
+            self._expected_visits(self._shares(probabilities))
+            @ (probabilities * (self.counts == 0)).sum(dim=1)
+            for probabilities in self.probabilities
+        ]
+        warning = "About {:.2g} steps of each episode take an action that the log never tried in that state."
+        return [[warning.format(count)] * bool(count > GUESSED_STEPS) for count in guesses]
+
+    def _expected_visits(self, shares: Tensor) -> Tensor:
+        """To each state in an episode, discounted."""
+        starts = self.starts.bincount(minlength=self.size).double() / len(self.starts)
+        return solve_chain(starts, self._chain(shares)[1].T, 1 - 1 / self.spec.effective_horizon, None)[0]
 
     def _shares(self, probabilities: Tensor) -> Tensor:
         """The chance that the policy, in each step's state, takes that very step."""

@@ -47,7 +47,7 @@ def log_weights(ratios: Tensor, log: Log) -> Tensor:
 
 
 def log_totals(weights: Tensor, log: Log) -> Tensor:
-    """(policies, times): the log of the weights' sum over episodes. A finished episode keeps its last weight."""
+    """(policies, times): the log of the weights' sum. A finished episode keeps its last weight."""
     times, lengths = torch.from_numpy(log.times), torch.from_numpy(log.lengths)
     longest = int(lengths.max())
     finished = _grouped_logsumexp(weights[:, log.last_steps], lengths, longest + 1).logcumsumexp(dim=1)
@@ -55,23 +55,31 @@ def log_totals(weights: Tensor, log: Log) -> Tensor:
 
 
 def step_weights(weights: Tensor, log: Log, normalise: bool) -> Tensor:
-    """From log-weights to each step's share of a mean over episodes. Where all weights are 0, so are the shares."""
+    """From log-weights to each step's share of a mean over episodes, which is 0 where all weights are."""
     if not normalise:
         return weights.exp() / log.episodes
     return (weights - log_totals(weights, log)[:, log.times]).exp().nan_to_num(nan=0.0)
 
 
 def thin_sample(weights: Tensor, problem: Problem, whole_episodes: bool = False) -> list[list[str]]:
-    """For each policy, a warning if few episodes carry the weight by the time that most of the value is in."""
+    """For each policy, a warning if the weights cannot be trusted once most of the value is in."""
     log = problem.log
-    sizes = (2 * log_totals(weights, log) - log_totals(2 * weights, log)).exp().nan_to_num(nan=0.0)
-    time = sizes.shape[1] if whole_episodes else math.ceil(problem.spec.effective_horizon)
-    time = min(time, sizes.shape[1], problem.horizon or time)
+    totals = log_totals(weights, log)
+    time = totals.shape[1] if whole_episodes else math.ceil(problem.spec.effective_horizon)
+    time = min(time, totals.shape[1], problem.horizon or time)
+    sizes = (2 * totals - log_totals(2 * weights, log))[:, time - 1].exp().nan_to_num(nan=0.0)
+    means = totals[:, time - 1].exp() / log.episodes
     enough = max(min(FEW_EPISODES, log.episodes / 2), FEW_SHARE * log.episodes)
-    warning = "Its importance weights are unreliable: by step {:,} the effective sample size is {:.1f} of {:,} episodes."
-    return [
-        [warning.format(time, size, log.episodes)] * (size < enough) for size in sizes[:, time - 1].tolist()
-    ]
+
+    def doubts(size: float, mean: float) -> list[str]:
+        start = f"Its weights are unreliable: by step {time:,}"
+        if size < enough:
+            return [f"{start} the effective sample size is {size:.1f} of {log.episodes:,} episodes."]
+        if not 0.5 < mean < 2:
+            return [f"{start} their mean is {mean:.2g}, not 1. The log misses much of what this policy does."]
+        return []
+
+    return list(map(doubts, sizes.tolist(), means.tolist()))
 
 
 def _grouped_logsumexp(terms: Tensor, groups: Tensor, count: int) -> Tensor:

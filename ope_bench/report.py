@@ -5,9 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from rich.cells import cell_len, set_cell_size
 
 from datamodules.storage import write_text
 from datamodules.text import printable
@@ -20,7 +18,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
-    """One estimator's value for one policy. Unless `status` is "ok" there is none, and `warnings` says why."""
+    """One estimator's value for one policy. Unless `status` is "ok", `warnings` says why there is none."""
 
     policy: str
     estimator: str
@@ -59,23 +57,21 @@ class Report:
         write_text(folder / "report.json", self.to_json() + "\n")
 
     def __str__(self) -> str:
-        estimators = list(dict.fromkeys(row.estimator for row in self.estimates))
-        notes: dict[str, int] = {}
-        cells: dict[str, list[Text]] = {}
-        for row in self.estimates:
-            marks = "".join(f"[{notes.setdefault(warning, len(notes) + 1)}]" for warning in row.warnings)
-            value = row.status.replace("_", " ") if row.value is None else f"{row.value:.5g}"
-            cells.setdefault(row.policy, []).append(Text(f"{value} {marks}".strip()))
-        table = Table("policy", box=None, pad_edge=False)
-        for estimator in estimators:
-            table.add_column(Text(printable(estimator)), no_wrap=True)
-        for policy, values in cells.items():
-            table.add_row(Text(printable(policy)), *values)
-        console = Console(width=10_000, color_system=None)
-        with console.capture() as captured:
-            console.print(table)
         steps = f", over {self.horizon:,} steps" if self.horizon else ""
-        lines = [f"Expected return with gamma {self.gamma:g}{steps}", "", *captured.get().splitlines(), ""]
-        lines += [f"[{number}] {printable(warning)}" for warning, number in notes.items()]
-        lines += [f"The log: {printable(warning)}" for warning in self.warnings]
-        return "\n".join(line.rstrip() for line in lines).rstrip()
+        doubts = "".join(f"\nThe log: {printable(warning)}" for warning in self.warnings)
+        return (
+            f"Expected return with gamma {self.gamma:g}{steps}\n\n{table_of(self.estimates)}{doubts}".rstrip()
+        )
+
+
+def table_of(rows: list[Row]) -> str:
+    """Policies down and estimators across, with each warning once, as a numbered note."""
+    notes: dict[str, int] = {}
+    cells: dict[str, list[str]] = {"": ["policy", *dict.fromkeys(printable(row.estimator) for row in rows)]}
+    for row in rows:
+        marks = "".join(f"[{notes.setdefault(warning, len(notes) + 1)}]" for warning in row.warnings)
+        value = row.status.replace("_", " ") if row.value is None else f"{row.value:.5g}"
+        cells.setdefault(repr(row.policy), [printable(row.policy)]).append(f"{value} {marks}".strip())
+    widths = [max(map(cell_len, column)) + 3 for column in zip(*cells.values(), strict=True)]
+    lines = ["".join(map(set_cell_size, line, widths)).rstrip() for line in cells.values()]
+    return "\n".join([*lines, "", *(f"[{number}] {printable(warning)}" for warning, number in notes.items())])

@@ -65,7 +65,7 @@ class Scoring(Callback):
 
     @torch.no_grad()
     def individual_mse(self, estimator: Estimator, estimates: list[Estimate]) -> dict[str, float]:
-        """By policy, the mean over fresh start states of the squared error, if the method values single states."""
+        """By policy, the mean squared error over fresh start states, if the method values single states."""
         if all(estimate.value is None for estimate in estimates):
             return {}
         truths, data = start_values(self.task), estimator.problem.data

@@ -55,8 +55,8 @@ def _from_checkpoint(arguments: Sequence[str]) -> list[str]:
             pass
         if key not in config and not found.named_again:
             raise InputError(
-                f"{path}: its '{key}' is missing, or names code that is not ope-bench's own, which a checkpoint "
-                "may not run. Name it again, with the -c files or the --model that 'fit' was given."
+                f"{path}: its '{key}' is missing, or names code that is not ope-bench's own, which a "
+                "checkpoint may not run. Name it again, with the -c files or the --model of the fit."
             )
     return ["--config", json.dumps(config)]
 

@@ -9,13 +9,9 @@ from jsonargparse import ArgumentError, set_parsing_settings
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from datamodules.errors import InputError
 from datamodules.storage import make_folder
-from datamodules.text import printable
 from lightning_modules.estimator import Estimate, Estimator
 from lightning_modules.settings import one_line
 from lightning_modules.stage import Stage
@@ -24,6 +20,7 @@ from ope_bench.cli.configs import CONFIG_KEY, expanded
 from ope_bench.estimators import model_config
 from ope_bench.offline.rollouts import Returns
 from ope_bench.pipeline import ordinary_exits, quiet_lightning
+from ope_bench.report import Row, table_of
 from ope_bench.scoring import Scoring
 from ope_bench.tasks.datamodule import TaskDataModule
 from ope_bench.tasks.truth import TrueValue
@@ -47,10 +44,16 @@ def main(argv: Sequence[str]) -> int:
             cli = TaskCLI([command, *expanded(arguments)], typed)
     except ArgumentError as error:
         raise InputError(f"{one_line(str(error))} See 'ope-bench {command} --help'.") from error
+    except ValueError as error:  # jsonargparse wraps what a constructor raises
+        if isinstance(error.__cause__, InputError):
+            raise error.__cause__ from None
+        raise
     finally:
         sys.argv = typed
     if cli.trainer.is_global_zero and cli.estimates:
         _show(cli.estimates, cli.truths)
+        for name, score in cli.scores.items():
+            print(f"{name:<24}{score:.4g}")
     return 0
 
 
@@ -61,6 +64,7 @@ class TaskCLI(LightningCLI):
         self.command_line = command_line
         self.estimates: list[Estimate] = []
         self.truths: dict[str, TrueValue] = {}
+        self.scores: dict[str, float] = {}
         options = {"parser_mode": "omegaconf+", "exit_on_error": False}
         super().__init__(
             Stage,
@@ -76,7 +80,7 @@ class TaskCLI(LightningCLI):
         )
 
     def _parse_ckpt_path(self) -> None:
-        """The stock CLI would let saved settings beat the command line, and import the class that a file names."""
+        """The stock CLI lets saved settings beat the command line, and imports the class that a file names."""
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.description = "Give a task and a method, as in: -c task/cartpole -c estimator/fqe"
@@ -104,12 +108,15 @@ class TaskCLI(LightningCLI):
             refusals = self.model.refusals(self.datamodule)
             if all(refusals):
                 raise InputError(f"{type(self.model).__name__} does not apply to this task. {refusals[0]}")
+        if subcommand != "fit" and not self.config[subcommand].ckpt_path:
+            raise InputError(f"'{subcommand}' needs a fitted method. Give --ckpt_path, a last.ckpt of 'fit'.")
         arguments = self._prepare_subcommand_kwargs(subcommand) | {"weights_only": True}
         with ordinary_exits(self.trainer):
             output = getattr(self.trainer, subcommand)(**arguments)
         if isinstance(self.scorer, Scoring) and subcommand != "fit":
             self.estimates = output[0] if subcommand == "predict" else self.scorer.estimates
             self.truths = {} if subcommand == "predict" else self.scorer.truths
+            self.scores = self.scorer.scores
         elif subcommand == "fit" and self.trainer.is_global_zero:
             print(f"The checkpoint is {Path(self.trainer.default_root_dir, 'last.ckpt')}", file=sys.stderr)
 
@@ -119,9 +126,13 @@ def _listed(callbacks: Any) -> list[Callback]:
 
 
 def _show(estimates: list[Estimate], truths: dict[str, TrueValue]) -> None:
-    table = Table("policy", "estimate", *["true value"] * bool(truths), "warnings", box=None, pad_edge=False)
-    for each in estimates:
-        truth = [f"{truths[each.policy].value:.5g}"] if truths else []
-        value = each.status if each.value is None else f"{each.value:.5g}"
-        table.add_row(*map(Text, [printable(each.policy), value, *truth, " ".join(each.warnings)]))
-    Console().print(table)
+    rows = [
+        Row(policy=e.policy, estimator="estimate", value=e.value, status=e.status, warnings=list(e.warnings))
+        for e in estimates
+    ]
+    rows += [
+        Row(policy=e.policy, estimator="true value", value=truths[e.policy].value, status="ok", warnings=[])
+        for e in estimates
+        if truths
+    ]
+    print(table_of(rows))

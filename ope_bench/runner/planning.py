@@ -96,7 +96,7 @@ def _check_names(suite: Suite, tasks: Iterable[Task], folder: str) -> None:
 
 
 def _logs(suite: Suite, tasks: dict[str, Task]) -> list[tuple[str, Task, str, list[str] | None]]:
-    """Each log with the hashes of its files. A missing one costs only its own cells, unless all are missing."""
+    """Each log with its files' hashes. A missing one costs only its own cells, unless all are missing."""
     logs, faults = [], []
     for name, task in tasks.items():
         datasets = [each for each in suite.datasets or list(task.datasets)[:1] if each in task.datasets]

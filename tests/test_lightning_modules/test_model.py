@@ -1,0 +1,134 @@
+import dataclasses
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+from datamodules.log import Log
+from datamodules.problem import Problem
+from lightning_modules import Model, RepBM, RepBSDE
+from lightning_modules.repbm import factual_groups
+from tests.known_problems import (
+    always,
+    chain,
+    drift,
+    episodes,
+    leaning,
+    loop,
+    pushing,
+    pushing_value,
+    rows,
+    toy,
+    value,
+    values,
+)
+
+SHORT = {"steps": 300, "settling_steps": 30, "width": 32, "learning_rate": 1e-2, "batch_size": 128}
+
+
+def countdown(complete=True):
+    """From a start in (0, 1), s′ = s + 1 with reward 1, and the episode ends once s′ > 3: worth 2.71."""
+    starts = np.random.default_rng(0).uniform(0.2, 0.8, size=(100, 1, 1))
+    log = episodes(starts + np.arange(4)[:, None], [[0, 0, 0]] * 100, [[1, 1, 1]] * 100, True)
+    if complete:
+        return log
+    return Log.from_steps(log.observations[log.rows], log.actions, log.rewards, log.lengths, log.terminated)
+
+
+def past_three(observations):
+    return observations[:, 0] > 3
+
+
+@pytest.mark.parametrize("estimator", ["model", "repb_sde"])
+@pytest.mark.parametrize(("log", "policy", "truth"), [(toy(), leaning(0.8), 7.2), (loop(), always(0), 10)])
+def test_known_values(estimator, log, policy, truth):
+    assert value(estimator, log, policy, settings=SHORT) == pytest.approx(truth, rel=0.01)
+
+
+def test_the_ending_step_keeps_its_reward():
+    assert value("model", chain(), always(0), settings=SHORT) == pytest.approx(2.71, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("complete", "termination"), [(True, past_three), (False, past_three), (True, None), (False, None)]
+)
+def test_endings_by_rule_and_learned(complete, termination):
+    estimate = value("model", countdown(complete), always(0), settings=SHORT, termination=termination)
+    assert estimate == pytest.approx(2.71, rel=0.01)
+
+
+def test_a_rule_that_does_not_fit_the_log_is_reported():
+    (row,) = rows("model", countdown(), [always(0)], settings=SHORT, termination=lambda s: s[:, 0] > 2)
+    assert any("disagrees with the log on 100 steps" in warning for warning in row.warnings)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "settings"),
+    [
+        ("model", {}),
+        ("model", {"representation": "state", "likelihood": "squared", "ensemble": 2}),
+        ("repb_sde", {}),
+        ("repb_sde", {"kernel": "rbf", "squared": True, "ensemble": 2}),
+    ],
+)
+def test_continuous_actions(estimator, settings):
+    estimates = values(estimator, drift(), [pushing(-0.3), pushing(0.3, 0)], settings=SHORT | settings)
+    assert estimates == pytest.approx([pushing_value(-0.3), pushing_value(0.3)], abs=0.5)
+
+
+def test_a_flag_beside_a_continuous_column_stays_a_flag():
+    log = toy(list(itertools.product((0, 1), repeat=5)))
+    noise = np.random.default_rng(0).normal(size=len(log.observations))
+    log = dataclasses.replace(
+        log, observations=np.stack([log.observations, noise], axis=1).astype(np.float32)
+    )
+
+    def policy(observations):
+        assert set(observations[:, 0].tolist()) <= {0, 1}
+        return leaning(0.8)(observations)
+
+    assert value("model", log, policy, settings=SHORT) == pytest.approx(7.2, rel=0.02)
+
+
+def test_alpha_zero_is_the_plain_model_exactly():
+    tiny, policies = SHORT | {"steps": 20, "rollouts": 50}, [pushing(0.3), pushing(0.0)]
+    plain = values("model", drift(20), policies, settings=tiny)
+    assert values("repb_sde", drift(20), policies, settings=tiny | {"alpha": 0}) == plain
+    assert values("repb_sde", drift(20), policies, settings=tiny | {"alpha": 1}) != plain
+
+
+@pytest.mark.parametrize(("representation", "depends"), [("state_action", True), ("state", False)])
+def test_only_a_state_action_representation_makes_the_ipm_depend_on_the_policy(representation, depends):
+    def loss(action):
+        estimator, problem = (
+            RepBSDE(alpha=1, representation=representation),
+            Problem(toy(), {"a": always(action)}),
+        )
+        estimator.attach(problem)
+        return estimator.loss(problem.data[problem.data.usable]).item()
+
+    assert (loss(0) != loss(1)) == depends
+
+
+def test_repbm_groups_and_weights():
+    log = toy([(1, 1), (1, 1), (1, 0), (0, 0)])
+    weights, factual, counterfactual = factual_groups(torch.tensor(log.actions == 1)[None], log)
+    assert weights[0, 1::2].tolist() == [3, 3, 1, 1]
+    assert factual[0, 1::2].tolist() == [True, True, False, False]
+    assert counterfactual[0].tolist() == [False] * 5 + [True, True, False]
+
+
+def test_repbm_on_the_targets_own_episodes_is_twice_the_plain_loss():
+    problem = Problem(toy([(1,), (1,)]), {"a": always(1)})
+    plain, balanced = Model(representation="state"), RepBM()
+    for estimator in (plain, balanced):
+        estimator.attach(problem)
+    batch = problem.data[problem.data.usable]
+    assert balanced.loss(batch).item() == pytest.approx(2 * plain.loss(batch).item())
+
+
+def test_repbm_takes_only_deterministic_discrete_policies():
+    fixed, random = rows("repbm", toy(), [always(1), leaning(0.8)], settings=SHORT)
+    assert fixed.value == pytest.approx(9, rel=0.01)
+    assert random.status == rows("repbm", drift(5), [pushing(0.0, 0)])[0].status == "not_applicable"
