@@ -12,6 +12,12 @@ from datamodules.errors import InputError, unknown
 _PACKAGE = Path(__file__).parent
 # A clone keeps conf/ beside the package; the wheel carries it inside.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+# What pasting leaves in a file, and YAML's own messages do not name.
+_STRAYS = {
+    "\t": "a tab. Use spaces.",
+    "\N{NO-BREAK SPACE}": "a no-break space. Type a plain space in its place.",
+    "```": "a Markdown fence. Remove the lines with ```.",
+}
 
 
 def shipped(kind: str) -> dict[str, Path]:
@@ -45,8 +51,17 @@ def read(path: Path) -> dict[str, Any]:
         content: Any = OmegaConf.to_container(loaded, resolve=True)
         return content
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{path}, line {line}: {error.problem}. Mend the YAML there.") from error
+        raise InputError(f"{path}, {_fault(error, path)}") from error
     except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"{path}: {reason}. Save it as UTF-8 YAML with 'key: value' lines.") from error
+
+
+def _fault(error: yaml.MarkedYAMLError, path: Path) -> str:
+    lines = dict(enumerate(path.read_text(encoding="utf-8", errors="replace").split("\n")))
+    suspects = [mark.line for mark in (error.problem_mark, error.context_mark) if mark] or [0]
+    for line in suspects:
+        for stray, mend in _STRAYS.items():
+            if stray in lines.get(line, "").partition("#")[0]:
+                return f"line {line + 1}: it holds {mend}"
+    return f"line {suspects[0] + 1}: {error.problem}. Mend the YAML there."

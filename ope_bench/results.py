@@ -105,7 +105,7 @@ def merge_results(folders: Sequence[Path]) -> tuple[list[Result], list[str]]:
     runs: dict[tuple[str, str, str, int], dict[Path, dict[str, Result]]] = {}
     for path, result in found:
         runs.setdefault(result.cell, {}).setdefault(path, {}).setdefault(result.policy, result)
-    kept = []
+    kept: list[Result] = []
     for (task, dataset, estimator, seed), own in runs.items():
         # A cell stays whole, and a divergence is a result: only a failure gives way to a later run.
         whole = [path for path, rows in own.items() if all(row.status != "failed" for row in rows.values())]
@@ -167,7 +167,7 @@ def _text(path: Path) -> str:
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row that is not blank, with its first line's number."""
-    text = _text(path)
+    text = re.sub(r"\Asep=[,;\t](?=\r?\n)", "", _text(path))  # Excel's hint; the header shows the same
     delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
     header: list[str] = []
@@ -205,11 +205,13 @@ def _header(cells: list[str]) -> list[str]:
 
 def _require_columns(names: Iterable[str]) -> None:
     if missing := [name for name in _REQUIRED if name not in names]:
-        raise InputError(f"the header lacks {', '.join(missing)}. It must be that of a results.csv.")
+        raise InputError(
+            f"the header lacks {', '.join(missing)}. The first row must be a results.csv's header."
+        )
 
 
 def _result(row: dict[str, str], decimal_mark: str) -> Result:
-    version = _parse("format_version", row.get("format_version", "1"), int, decimal_mark)
+    version = _parse("format_version", row.get("format_version") or "1", int, decimal_mark)
     if version > FORMAT_VERSION:
         raise InputError(f"this is format {version}; we read up to {FORMAT_VERSION}. Upgrade ope-bench.")
     _require_columns(row)
@@ -239,7 +241,7 @@ def _parse(column: str, text: str, kind: Any, decimal_mark: str) -> Any:
         if kind is int:
             return int(re.sub(r"[.,]0{1,2}$", "", text))
         if {".": ",", ",": "."}[decimal_mark] not in text:  # the other mark may well group thousands
-            return float(text.replace(",", "."))
+            return float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except (KeyError, ValueError):
         pass
     expected = {bool: "true or false", int: "a whole number"}.get(kind, f"a number like 1234{decimal_mark}5")

@@ -23,7 +23,9 @@ class ErrorAxis:
         errors = [error for entry in table.entries for error in (entry.error, *(entry.interval or ()))]
         if table.ranked_by == "mse":  # in the task's own units
             powers = [math.log10(error) for error in errors if 1e-300 < error < 1e300] or [0]
-            first = math.floor(min(powers))
+            # One lucky seed may stretch an interval down by many decades.
+            best = math.log10(min(max(table.entries[0].error, 1e-300), 1e300))
+            first = math.floor(min(max(min(powers), best - 1), max(powers)))
             return cls(first, min(max(math.ceil(max(powers)), first + 1), first + _MOST_DECADES))
         powers = [math.log10(max(error, 1e-3)) for error in errors if error <= 10] or [0]
         first = min(math.floor(min(powers)), 0)

@@ -7,6 +7,7 @@ import pytest
 
 from ope_bench.cli.main import main
 from ope_bench.leaderboard import publish, rank
+from ope_bench.leaderboard.charts import ErrorAxis
 from ope_bench.leaderboard.document import to_json
 from ope_bench.leaderboard.markdown import to_markdown
 from ope_bench.leaderboard.page import to_html
@@ -53,6 +54,10 @@ def test_one_policy_is_ranked_by_mse_with_no_overall_table(tmp_path, capsys):
         assert "0.020" in text
         assert "Overall" not in text
         assert "Normalised" not in text
+
+
+def test_a_lucky_seed_pushes_no_mean_off_the_axis():
+    assert ErrorAxis.of(rank(cells("a", [1e-6, 2])).tables[0]) == ErrorAxis(-1, 1)
 
 
 def test_the_bootstrap_is_paired():

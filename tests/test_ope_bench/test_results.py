@@ -145,3 +145,13 @@ def test_another_hash_of_one_recipe_is_a_warning(merge):
     assert len(rows) == 3
     assert len(warnings) == 1
     assert "data_hash" in warnings[0]
+
+
+def test_a_separator_hint_and_a_true_minus_are_read_but_no_negative_square(tmp_path):
+    path = tmp_path / "results.csv"
+    header = "task;dataset;estimator;policy;seed;estimate;truth;truth_se;status;seconds;individual_mse"
+    path.write_text(f"sep=;\n{header}\nt;d;e;p;0;−1,5;2;0;ok;1;0,25\n", "utf-8")
+    assert [(row.estimate, row.individual_mse) for row in read_results(path)] == [(-1.5, 0.25)]
+    path.write_text(path.read_text("utf-8").replace("0,25", "-3"), "utf-8")
+    with pytest.raises(InputError, match=r"line 3: the individual MSE is -3"):
+        read_results(path)
