@@ -3,17 +3,48 @@
 A term that is not a mean over rows, such as the IPM, would otherwise change with the batch of each rank.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
 import torch
 from torch import Tensor, distributed
-from torch.distributed.nn.functional import all_reduce
+
+_is_alone = ContextVar("is_alone", default=False)
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """For a fit on one device in a process that belongs to a group: the other ranks would never answer."""
+    token = _is_alone.set(True)
+    try:
+        yield
+    finally:
+        _is_alone.reset(token)
 
 
 def _count() -> int:
-    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+    is_joined = distributed.is_available() and distributed.is_initialized() and not _is_alone.get()
+    return distributed.get_world_size() if is_joined else 1
+
+
+class _Sum(torch.autograd.Function):
+    """The sum over ranks, whose gradient is again a sum over ranks. torch has deprecated its own."""
+
+    @staticmethod
+    def forward(context: Any, local: Tensor) -> Tensor:
+        total = local.clone(memory_format=torch.contiguous_format)
+        distributed.all_reduce(total)
+        return total
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return _Sum.apply(gradient)
 
 
 def mean_over_ranks(local: Tensor) -> Tensor:
-    return local if _count() == 1 else all_reduce(local) / _count()
+    return local if _count() == 1 else _Sum.apply(local) / _count()
 
 
 def joined_over_ranks(local: Tensor, dim: int) -> Tensor:
@@ -22,4 +53,4 @@ def joined_over_ranks(local: Tensor, dim: int) -> Tensor:
         return local
     own = local if local.is_floating_point() else local.long()
     parts = [own if rank == distributed.get_rank() else torch.zeros_like(own) for rank in range(_count())]
-    return all_reduce(torch.cat(parts, dim)).to(local.dtype)
+    return _Sum.apply(torch.cat(parts, dim)).to(local.dtype)

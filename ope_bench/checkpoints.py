@@ -1,16 +1,21 @@
 """Writes a checkpoint now and then, and after the very last step, whole or not at all."""
 
+import io
 import time
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins import TorchCheckpointIO
 
 from datamodules.errors import InputError
+from datamodules.storage import replacing
 
 SECONDS_BETWEEN = 30.0
+STEPS_BETWEEN_LOOKS = 50  # at the clock, which ranks must agree on
 
 
 class LastCheckpoint(Checkpoint):
@@ -23,12 +28,16 @@ class LastCheckpoint(Checkpoint):
         self.path, self.extras = path, extras or {}
         self.saved_at = time.monotonic()
 
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        trainer.strategy.checkpoint_io = WholeFiles()
+
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        if trainer.global_step % 50:
-            return
-        is_due = time.monotonic() - self.saved_at >= SECONDS_BETWEEN
-        if trainer.strategy.broadcast(is_due):  # every rank must take part in a save
+        if trainer.received_sigterm and trainer.world_size == 1:
             self._save(trainer)
+        elif trainer.global_step % STEPS_BETWEEN_LOOKS == 0:
+            is_due = time.monotonic() - self.saved_at >= SECONDS_BETWEEN
+            if trainer.strategy.broadcast(is_due):  # every rank must take part in a save
+                self._save(trainer)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save(trainer)
@@ -39,11 +48,18 @@ class LastCheckpoint(Checkpoint):
         checkpoint.update(self.extras)
 
     def _save(self, trainer: Trainer) -> None:
-        scratch = self.path.with_name(f".{self.path.name}")
-        trainer.save_checkpoint(scratch, weights_only=False)
-        if trainer.is_global_zero:
-            scratch.replace(self.path)
+        trainer.save_checkpoint(self.path, weights_only=False)
         self.saved_at = time.monotonic()
+
+
+class WholeFiles(TorchCheckpointIO):
+    """Lightning's own writer goes through the temporary folder, and hides a refused permission."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        content = io.BytesIO()  # torch would report a full disk as a RuntimeError about positions
+        torch.save(checkpoint, content)
+        with replacing(Path(path)) as scratch:
+            scratch.write_bytes(content.getbuffer())
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -51,6 +67,9 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"{path}: no such file. Give the last.ckpt that 'ope-bench fit' wrote.")
     try:
+        with zipfile.ZipFile(path) as archive:
+            if member := archive.testzip():  # torch reads past a wrong checksum
+                raise zipfile.BadZipFile(member)
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:
         raise InputError(

@@ -21,6 +21,7 @@ from datamodules.problem import Problem
 from datamodules.seeding import seeded
 from datamodules.storage import digest
 from lightning_modules.estimator import Estimate, Estimator
+from lightning_modules.ranks import alone
 from lightning_modules.stage import Stage
 from ope_bench.checkpoints import LastCheckpoint, read_checkpoint
 from ope_bench.estimators import identity
@@ -29,7 +30,7 @@ progress = logging.getLogger("ope_bench")
 
 
 class Pipeline:
-    """Estimators that rely on the same stage share its fit, and an interrupted fit goes on from its checkpoint.
+    """Estimators share the fit of a stage, and an interrupted fit goes on from its checkpoint.
 
     Args:
         folder: Where the checkpoints are kept.
@@ -67,6 +68,8 @@ class Pipeline:
         name = type(stage).__name__
         path = self.folder / f"{name}-{digest([self.key, identity(stage), version('ope-bench')])}.ckpt"
         with FileLock(path.with_suffix(".lock")):
+            for torn in self.folder.glob(f".*.{path.name}"):  # from a process that was killed as it wrote
+                torn.unlink()
             saved = None
             with suppress(InputError):  # none yet, or a damaged one
                 saved = read_checkpoint(path)
@@ -76,15 +79,16 @@ class Pipeline:
                 return saved["seconds"]
             progress.info("Training %s for %s steps", name, f"{stage.wanted_steps():,}")
             stopwatch = Stopwatch(self.clock, saved["seconds"] if saved else 0.0, callbacks)
-            with quiet_lightning(), seeded(self.problem.seed):
+            with quiet_lightning(), seeded(self.problem.seed), alone():
                 trainer = Trainer(
                     accelerator=self.device.type,
                     devices=1,
                     plugins=[LightningEnvironment()],  # one process, even inside a SLURM job
+                    default_root_dir=self.folder,  # in a job, Lightning resumes from any hpc_ckpt there
                     max_epochs=-1,
                     limit_val_batches=0,
                     logger=logger or False,
-                    callbacks=[*callbacks, stopwatch, LastCheckpoint(path)],
+                    callbacks=[*callbacks, stopwatch, Slimming(), LastCheckpoint(path)],
                     enable_progress_bar=False,
                     enable_model_summary=False,
                 )
@@ -94,7 +98,7 @@ class Pipeline:
 
 
 class Stopwatch(Callback):
-    """A fit's seconds over all its restarts, less those that other callbacks declare as their own `seconds`."""
+    """A fit's seconds over all its restarts, less those that other callbacks declare as their `seconds`."""
 
     def __init__(self, clock: Any, before: float, others: Sequence[Callback]) -> None:
         self.clock, self.start, self.others, self.seconds = clock, clock() - before, others, before
@@ -106,6 +110,14 @@ class Stopwatch(Callback):
         checkpoint["seconds"] = self.seconds = max(self.clock() - self.start - spent_by_others, 0.0)
 
 
+class Slimming(Callback):
+    """A finished stage is never trained further, and Adam's state is twice the size of its weights."""
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if pl_module.steps_done == pl_module.wanted_steps():
+            del checkpoint["optimizer_states"], checkpoint["loops"]
+
+
 @contextmanager
 def ordinary_exits(trainer: Trainer) -> Iterator[None]:
     """Lightning ends with status 0 on SIGTERM, and turns Ctrl-C into an exit."""
@@ -113,8 +125,8 @@ def ordinary_exits(trainer: Trainer) -> Iterator[None]:
         yield
     except SIGTERMException:
         raise SystemExit(143) from None
-    except SystemExit:
-        if trainer.interrupted:
+    except SystemExit as ending:
+        if trainer.interrupted and isinstance(ending.__context__, KeyboardInterrupt):
             raise KeyboardInterrupt from None
         raise
 

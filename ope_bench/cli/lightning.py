@@ -9,6 +9,7 @@ from jsonargparse import ArgumentError, set_parsing_settings
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 from datamodules.errors import InputError
 from datamodules.storage import make_folder
@@ -17,6 +18,7 @@ from lightning_modules.settings import one_line
 from lightning_modules.stage import Stage
 from ope_bench.checkpoints import LastCheckpoint
 from ope_bench.cli.configs import CONFIG_KEY, expanded
+from ope_bench.cli.resuming import FIT_KEY, checkpoint_to_resume, fit_key
 from ope_bench.estimators import model_config
 from ope_bench.offline.rollouts import Returns
 from ope_bench.pipeline import ordinary_exits, quiet_lightning
@@ -80,7 +82,7 @@ class TaskCLI(LightningCLI):
         )
 
     def _parse_ckpt_path(self) -> None:
-        """The stock CLI lets saved settings beat the command line, and imports the class that a file names."""
+        """The stock CLI lets saved settings beat the command line, and imports the class a file names."""
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.description = "Give a task and a method, as in: -c task/cartpole -c estimator/fqe"
@@ -93,8 +95,16 @@ class TaskCLI(LightningCLI):
         resolved = {"data": self.datamodule.config, "model": model_config(self.model)}
         callbacks = [self.scorer]
         if self.subcommand == "fit":
-            callbacks.append(LastCheckpoint(root / "last.ckpt", {CONFIG_KEY: resolved}))
+            last, key = root / "last.ckpt", fit_key(self.model, self.datamodule, config)
+            given.ckpt_path = given.ckpt_path or checkpoint_to_resume(last, key)
+            callbacks.append(LastCheckpoint(last, {CONFIG_KEY: resolved, FIT_KEY: key}))
             kwargs["limit_val_batches"] = 0  # the scorer chooses its own moments
+            self.model.attach(self.datamodule)
+            if not any(stage.wanted_steps() for stage in self.model.all_stages()):
+                kwargs |= {"strategy": "auto", "devices": 1, "num_nodes": 1}  # DDP refuses to train nothing
+        if SLURMEnvironment.detect() and config.trainer.plugins is None:
+            # Lightning's own requeueing saves in the middle of a step, and resumes whatever the config.
+            kwargs["plugins"] = SLURMEnvironment(auto_requeue=False)
         if config.trainer.logger is None:
             kwargs["logger"] = TensorBoardLogger(
                 root, name="tensorboard", version="", default_hp_metric=False

@@ -5,14 +5,16 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 from statistics import fmean
 
 from datamodules.storage import make_folder
 from ope_bench.runner.cell import Cell
-from ope_bench.runner.suite import EXPERIMENTS, load_suite
-from ope_bench.runner.workers import run_locally
+from ope_bench.runner.slurm import run_on_slurm
+from ope_bench.runner.suite import EXPERIMENTS, Suite, load_suite
+from ope_bench.runner.workers import Endings, exiting_on_signals, run_locally
 
 progress = logging.getLogger("ope_bench")
 
@@ -25,23 +27,33 @@ def run(source: str, arguments: Sequence[str], out: Path) -> int:
 
     cells = plan(suite, source, arguments, out.expanduser().resolve())
     out, experiment = make_folder(out), importlib.import_module(EXPERIMENTS[suite.experiment])
-    left = [cell for cell in cells if cell.finished_rows() is None]
+    rows = {cell.place: cell.finished_rows() for cell in cells}
+    left = [cell for cell in cells if rows[cell.place] is None]
     progress.info("%d cells, of which %d are done already", len(cells), len(cells) - len(left))
-    clock, failed = Clock(left), {}
-    for count, (cell, reason) in enumerate(run_locally(left, suite.workers, suite.timeout), start=1):
-        if reason:
-            failed[cell.place] = experiment.failed_rows(cell, reason)
-            cell.write_rows(failed[cell.place], is_done=False)
-        ending = f"failed: {reason}" if reason else "done"
-        progress.info("[%d/%d] %s %s (about %s left)", count, len(left), cell, ending, clock.time_left(cell))
-    rows = [row for cell in cells for row in failed.get(cell.place) or cell.finished_rows() or []]
-    experiment.publish(rows, suite, out)
+    clock, failed = Clock(left), 0
+    with exiting_on_signals(), closing(_launch(left, suite)) as endings:
+        for count, (cell, reason) in enumerate(endings, start=1):
+            own = None if reason else cell.finished_rows()
+            if own is None:
+                reason = reason or "Another run replaced its result. Give each run its own --out."
+                own, failed = experiment.failed_rows(cell, reason), failed + 1
+                cell.write_rows(own, is_done=False)
+            rows[cell.place] = own
+            ending, time_left = f"failed: {reason}" if reason else "done", clock.time_left(cell)
+            progress.info("[%d/%d] %s %s (about %s left)", count, len(left), cell, ending, time_left)
+    experiment.publish([row for own in rows.values() for row in own or []], suite, out)
     progress.info("The page is %s", out / "leaderboard.html")
-    return len(failed)
+    return failed
+
+
+def _launch(cells: Sequence[Cell], suite: Suite) -> Endings:
+    if suite.launcher == "slurm" and cells:
+        return run_on_slurm(cells, suite)
+    return run_locally(cells, suite.workers, suite.timeout)
 
 
 class Clock:
-    """Guesses that a cell takes as long as those of its estimator have, or else as long as the average cell."""
+    """Guesses that a cell takes as long as those of its estimator have, or else as the average cell."""
 
     def __init__(self, cells: Sequence[Cell]) -> None:
         self.left = [cell.estimator for cell in cells]

@@ -1,5 +1,6 @@
 """A suite as plain data: its file, then its profile, then the overrides that were typed."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,8 +12,45 @@ from ope_bench.overrides import merged, parse_overrides
 from ope_bench.tasks.fields import from_fields, require
 
 EXPERIMENTS = {"values": "ope_bench.runner.values", "offline-rl": "ope_bench.offline.experiment"}
-LAUNCHERS = ("local",)
+LAUNCHERS = ("local", "slurm")
 PROFILES = ("cpu", "paper")
+SLURM_LEAST = {
+    "minutes": 5,
+    "cpus": 1,
+    "gpus": 0,
+    "memory_gb": 0,
+    "jobs": 1,
+    "cells_per_job": 1,
+    "requeues": 0,
+}
+
+
+@dataclass
+class Slurm:
+    """What each SLURM job asks for, and how cells are dealt to jobs.
+
+    Args:
+        partition: By default, the cluster's own.
+        minutes: A job's time limit. Shortly before it, the job is requeued.
+        cpus: Cores, each with a worker unless the suite's `workers` is set.
+        gpus: The job's workers share them.
+        memory_gb: By default, the cluster's own.
+        jobs: The most that are queued or running at once.
+        requeues: How often a job that runs out of time is requeued, and a killed job's cells are sent again.
+        setup: Shell lines to run first, such as `module load cuda`.
+        options: Any other of sbatch's, such as `account` or `qos`.
+    """
+
+    partition: str = ""
+    minutes: int = 240
+    cpus: int = 1
+    gpus: int = 0
+    memory_gb: int = 0
+    jobs: int = 32
+    cells_per_job: int = 8
+    requeues: int = 3
+    setup: list[str] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -33,6 +71,7 @@ class Suite:
         profile: Which entry of `profiles` applies.
         profiles: By name, keys that replace the file's own.
         workers: Processes. By default, one for each CPU core, or a few for each GPU.
+        launcher: `local`, or `slurm` with the keys under `slurm`.
         timeout: Seconds after which a cell counts as hung.
     """
 
@@ -52,6 +91,7 @@ class Suite:
     profiles: dict[str, dict[str, Any]] = field(default_factory=dict)
     workers: int = 0
     launcher: str = "local"
+    slurm: Slurm = field(default_factory=Slurm)
     timeout: float = 24 * 3600.0
 
     def runs(self, estimator: str, task: str, dataset: str) -> bool:
@@ -87,8 +127,8 @@ def load_suite(source: str, arguments: Sequence[str] = ()) -> Suite:
 
 def rerun_command(source: str, arguments: Sequence[str], **cell: str | int) -> str:
     """The command that runs one cell again. `cell` has a value for each of the suite's lists."""
-    dropped = (*cell, "workers", "launcher", "timeout")
-    kept = [argument for argument in arguments if argument.partition("=")[0] not in dropped]
+    dropped = (*cell, "workers", "launcher", "slurm", "timeout")
+    kept = [argument for argument in arguments if re.split("[.=]", argument)[0] not in dropped]
     return shlex.join(["ope-bench", "run", source, *kept, *(f"{key}=[{one}]" for key, one in cell.items())])
 
 
@@ -104,6 +144,9 @@ def _suite(content: dict[str, Any]) -> Suite:
     require(min(suite.seeds) >= 0, "seeds", suite.seeds, "whole numbers, 0 or more")
     require(suite.workers >= 0, "workers", suite.workers, "1 or more")
     require(suite.timeout > 0, "timeout", suite.timeout, "seconds, above 0")
+    for key, least in SLURM_LEAST.items():
+        count = getattr(suite.slurm, key)
+        require(count >= least, f"slurm.{key}", count, f"{least} or more")
     for key, known in (("experiment", EXPERIMENTS), ("launcher", LAUNCHERS)):
         if getattr(suite, key) not in known:
             raise unknown(key, getattr(suite, key), known)

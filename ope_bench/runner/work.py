@@ -5,15 +5,27 @@ import shutil
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from types import ModuleType
 
 import torch
 from lightning.pytorch.loggers import TensorBoardLogger
 
+from datamodules.errors import InputError
+from ope_bench.estimators import identity, make
 from ope_bench.pipeline import Pipeline
 from ope_bench.runner.cell import Cell, Row
 from ope_bench.tasks.datamodule import TaskDataModule
+from ope_bench.tasks.logs import log_recipe
 
 _latest: dict[str, Pipeline] = {}
+
+
+def check_method(cell: Cell, experiment: ModuleType) -> None:
+    """A cell may wait for hours, and what it computes is stored under the hashes that it was planned with."""
+    method = make(cell.source, cell.settings, experiment.METHOD, experiment.CONF_FOLDER)
+    holds_address = " at 0x" in str([stage.settings for stage in method.all_stages()])  # differs by process
+    if identity(method) != cell.identity and not holds_address:
+        raise InputError(f"{cell.source} changed after the run began. Run the same command again.")
 
 
 def pipeline_for(cell: Cell) -> Pipeline:
@@ -21,6 +33,8 @@ def pipeline_for(cell: Cell) -> Pipeline:
     if cell.problem_key not in _latest:
         _latest.clear()
         problem = TaskDataModule(cell.task, cell.dataset, cell.seed, cell.policies, cell.ending_rule)
+        if log_recipe(cell.task, cell.dataset, cell.seed) != cell.recipe:
+            raise InputError("Its log or policies changed after the run began. Run the same command again.")
         _latest[cell.problem_key] = Pipeline(problem, cell.out / "stages", cell.problem_key)
     return _latest[cell.problem_key]
 

@@ -1,0 +1,48 @@
+import pytest
+import torch
+
+from datamodules.problem import Problem
+from lightning_modules import FQE, Estimator
+from ope_bench import conf_files
+from ope_bench.cli.main import main
+from ope_bench.estimators import make
+from ope_bench.pipeline import Pipeline
+from tests.known_problems import GAMMA, always, drift, leaning, pushing, toy, value
+from tests.test_ope_bench.scale.tiny import Bench
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+
+PROBLEMS = {
+    "discrete": lambda: Problem(toy(), {"a": always(1)}, GAMMA),
+    "continuous": lambda: Problem(drift(20), {"a": pushing(0.3)}, GAMMA),
+}
+
+
+@pytest.mark.parametrize("problem", PROBLEMS)
+@pytest.mark.parametrize("name", conf_files.shipped("estimator"))
+def test_a_stage_from_the_gpu_gives_the_same_status_on_the_cpu(name, problem, tmp_path):
+    statuses = []
+    for device in (torch.device("cuda", 0), torch.device("cpu")):
+        estimator, pipeline = make(name, {}, Estimator), Pipeline(PROBLEMS[problem](), tmp_path, "key")
+        pipeline.device = device
+        for stage in estimator.all_stages():
+            stage.steps = 5
+        statuses.append(pipeline.estimates(estimator)[0][0].status)
+    assert statuses[0] == statuses[1]
+
+
+def test_data_and_weights_are_on_the_gpu(tmp_path):
+    estimator, problem = FQE(steps=5), PROBLEMS["continuous"]()
+    Pipeline(problem, tmp_path, "key").fit(estimator)
+    assert all(each.is_cuda for each in (problem.data.observations, problem.choices, *estimator.parameters()))
+
+
+def test_fqe_finds_a_known_value():
+    settings = {"exact_tables": False, "target_rate": 0.5, "steps": 300}
+    assert value("fqe", toy(), leaning(0.8), settings=settings) == pytest.approx(7.2, rel=0.05)
+
+
+def test_a_run_uses_the_gpu(tmp_path):
+    bench = Bench(tmp_path)
+    assert main(bench.command("out")) == 0
+    assert {row.hardware for row in bench.results("out")} == {torch.cuda.get_device_name(0)}
