@@ -1,6 +1,8 @@
 """Writes a checkpoint now and then, and after the very last step, whole or not at all."""
 
 import io
+import signal
+import sys
 import time
 import zipfile
 from pathlib import Path
@@ -30,6 +32,17 @@ class LastCheckpoint(Checkpoint):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         trainer.strategy.checkpoint_io = WholeFiles()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Lightning answers SIGTERM with a broadcast, which another rank may take for part of a step."""
+
+        def leave(number: int, _: Any) -> None:
+            if launcher := trainer.strategy.launcher:
+                launcher.kill(signal.SIGKILL)
+            sys.exit(128 + number)
+
+        if trainer.world_size > 1:
+            signal.signal(signal.SIGTERM, leave)  # Lightning puts the old handler back
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         if trainer.received_sigterm and trainer.world_size == 1:

@@ -93,7 +93,7 @@ class TaskCLI(LightningCLI):
         task = self.datamodule.task
         self.scorer: Callback = Scoring(task) if isinstance(self.model, Estimator) else Returns(task)
         resolved = {"data": self.datamodule.config, "model": model_config(self.model)}
-        callbacks = [self.scorer]
+        callbacks: list[Callback] = [self.scorer]
         if self.subcommand == "fit":
             last, key = root / "last.ckpt", fit_key(self.model, self.datamodule, config)
             given.ckpt_path = given.ckpt_path or checkpoint_to_resume(last, key)

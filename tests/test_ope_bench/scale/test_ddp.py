@@ -52,7 +52,7 @@ def test_offline_learners_end_alike_on_both_ranks(ranks):
 
 
 def test_fit_writes_one_checkpoint_and_test_one_result(ranks, folder):
-    assert [(rank["statuses"], rank["saves"]) for rank in ranks] == [([0, 0], 1), ([0, 0], 0)]
+    assert [(rank["statuses"], rank["saves"]) for rank in ranks] == [([0, 0, 0], 1), ([0, 0, 0], 0)]
     assert sorted(path.name for path in (folder / "fit").iterdir()) == ["last.ckpt", "tensorboard"]
     assert read_checkpoint(folder / "fit" / "last.ckpt")["global_step"] == 10
     assert (folder / "stdout").read_text().count("true value") == 1

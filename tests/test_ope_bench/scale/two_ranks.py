@@ -128,12 +128,11 @@ def learns_alike(name):
 def report(folder):
     two = ["--trainer.devices=2", "--trainer.accelerator=cpu"]
     configs = ["-c", str(folder / "task.yaml"), "-c", "estimator/repb_sde", "--model.rollouts=4"]
+    fit = ["fit", *configs, *two, "--trainer.max_steps=10", f"--trainer.default_root_dir={folder}/fit"]
     with mock.patch("torch.save", wraps=torch.save) as save:
-        statuses = [
-            main(
-                ["fit", *configs, *two, "--trainer.max_steps=10", f"--trainer.default_root_dir={folder}/fit"]
-            )
-        ]
+        statuses = [main(fit)]
+    with mock.patch.object(RepBSDE, "before_step", side_effect=AssertionError("it has finished already")):
+        statuses.append(main(fit))
     statuses.append(main(["test", *two, f"--ckpt_path={folder}/fit/last.ckpt"]))
     found = {"statuses": statuses, "saves": save.call_count}
     with quiet_lightning():
