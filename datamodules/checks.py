@@ -3,6 +3,7 @@
 import numpy as np
 
 from datamodules import continuity
+from datamodules.frames import keys
 from datamodules.log import Log
 from datamodules.spaces import Discrete
 from datamodules.text import listed, printable
@@ -21,7 +22,8 @@ def log_warnings(log: Log) -> list[str]:
 def _jumps(log: Log) -> str | None:
     inner = continuity.inner_steps(log)
     apart = inner[log.rows[inner + 1] != log.rows[inner] + 1]
-    successors, following = log.observations[log.rows[apart] + 1], log.observations[log.rows[apart + 1]]
+    states = keys(log.observations)
+    successors, following = states[log.rows[apart] + 1], states[log.rows[apart + 1]]
     jumps = apart[continuity.rows_differ(successors, following)]
     if len(jumps) == 0 and len(inner) >= 5 and not log.has_images and not continuity.is_tabular(log):
         jumps = _leaps(log, inner)

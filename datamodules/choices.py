@@ -6,31 +6,31 @@ from torch import Tensor
 from datamodules.policies.candidate import Candidate
 from datamodules.seeding import seeded
 from datamodules.spaces import Discrete
+from datamodules.transitions import Pool, chunk_size
 
-CHUNK = 8192
 MOST_DRAWS = 16
 MOST_NUMBERS = 2**27  # stored for continuous actions: half a gigabyte
 
 
-def choices_at(candidates: list[Candidate], observations: Tensor, draws: int, seed: int) -> Tensor:
+def choices_at(candidates: list[Candidate], observations: Pool, draws: int, seed: int) -> Tensor:
     """(draws, policies, observations, width): sampled continuous actions, or one draw of exact probabilities.
 
     Policies share their noise, so that a policy's draws do not depend on its company.
     """
-    stacked = []
-    for candidate in candidates:
-        with seeded(seed, "choices"):
-            chunks = [
-                candidate.probabilities(chunk)[None]
-                if isinstance(candidate.space, Discrete)
-                else candidate.samples(chunk, draws)
-                for chunk in observations.split(CHUNK)
-            ]
-        stacked.append(torch.cat(chunks, dim=1))
-    return torch.stack(stacked, dim=1)
+    space, size = candidates[0].space, chunk_size(observations)
+    draws, width = (1, space.count) if isinstance(space, Discrete) else (draws, space.size)
+    # Filled in place: small results kept between large chunks would stop the allocator from reusing memory.
+    shape = (draws, len(candidates), len(observations), width)
+    choices = torch.empty(shape, dtype=torch.float32, device=observations.device)
+    for candidate, own in zip(candidates, choices.unbind(1), strict=True):
+        with seeded(seed, "choices"), torch.no_grad():
+            for chunk, out in zip(observations.split(size), own.split(size, dim=1), strict=True):
+                is_discrete = isinstance(space, Discrete)
+                out.copy_(candidate.probabilities(chunk) if is_discrete else candidate.samples(chunk, draws))
+    return choices
 
 
-def affordable_draws(candidates: list[Candidate], observations: Tensor) -> int:
+def affordable_draws(candidates: list[Candidate], observations: Pool) -> int:
     """How many continuous actions to keep for each observation and policy."""
     space = candidates[0].space
     if isinstance(space, Discrete) or all(each.is_deterministic(observations[:2]) for each in candidates):

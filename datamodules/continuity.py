@@ -1,9 +1,11 @@
 """Whether one observation plausibly follows another, judged by the log's own steps."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
+from datamodules.frames import Frames, keys
 from datamodules.log import Log
 from datamodules.spaces import Discrete
 
@@ -33,7 +35,8 @@ def inner_steps(log: Log) -> np.ndarray:
 def ends_at_next_start(log: Log) -> np.ndarray:
     """For each episode but the last, whether its known final observation is the following one's first."""
     finals, starts = log.rows[log.last_steps[:-1]] + 1, log.rows[log.first_steps[1:]]
-    return log.complete[:-1] & ~rows_differ(log.observations[finals], log.observations[starts])
+    states = keys(log.observations)
+    return log.complete[:-1] & ~rows_differ(states[finals], states[starts])
 
 
 def is_tabular(log: Log) -> bool:
@@ -45,14 +48,16 @@ def is_tabular(log: Log) -> bool:
 def state_ids(log: Log, rows: np.ndarray) -> np.ndarray:
     """Numbers from 0 that are equal where the observations are."""
     ids: dict[int, int] = {}
-    return np.array([ids.setdefault(hash(log.observations[row].tobytes()), len(ids)) for row in rows], int)
+    states = keys(log.observations)
+    return np.array([ids.setdefault(hash(states[row].tobytes()), len(ids)) for row in rows], int)
 
 
 def without_resets(log: Log) -> Log:
     """Forget the final observations that are really the following episode's first."""
     resets = _stored_resets(log)
     last_rows = log.rows[log.last_steps[resets]]
-    log.observations[last_rows + 1] = log.observations[last_rows]
+    states = keys(log.observations)
+    states[last_rows + 1] = states[last_rows]
     return replace(log, complete=log.complete & ~resets)
 
 
@@ -99,8 +104,7 @@ class Motion:
 
     def __init__(self, log: Log) -> None:
         self.log = log
-        self.states = log.observations.reshape(len(log.observations), -1)
-        self.states = self.states[:, :: -(-self.states.shape[1] // MAX_COLUMNS)]
+        self.stride = -(-math.prod(log.observation_shape) // MAX_COLUMNS)
         inputs, changes = self._pairs(_sample(inner_steps(log)))
         usual_change = np.quantile(np.abs(changes), 0.8, axis=0)
         self.moving = usual_change > 0
@@ -118,12 +122,19 @@ class Motion:
         return np.abs(changes - inputs @ self.weights)[:, self.moving] / self.scale
 
     def _pairs(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        states = self.states[self.log.rows[steps]].astype(np.float64)
+        states = self._states(self.log.rows[steps]).astype(np.float64)
         actions = self.log.actions[steps]
         if isinstance(self.log.action_space, Discrete):
             actions = actions[:, None] == np.arange(1, min(self.log.action_space.count, 32))
         inputs = np.column_stack([states, actions[:, :MAX_COLUMNS], np.ones(len(steps))])
-        return inputs, self.states[self.log.rows[steps + 1]] - states
+        return inputs, self._states(self.log.rows[steps + 1]) - states
+
+    def _states(self, rows: np.ndarray) -> np.ndarray:
+        pool = self.log.observations
+        if not isinstance(pool, Frames):
+            return pool.reshape(len(pool), -1)[:, :: self.stride][rows]
+        blocks = Frames(pool.pixels, pool.numbers[rows]).blocks()
+        return np.concatenate([block.reshape(len(block), -1)[:, :: self.stride].copy() for block in blocks])
 
 
 def _rarity_ranks(log: Log, steps: np.ndarray) -> np.ndarray:

@@ -1,13 +1,20 @@
 """The episode store. It needs NumPy alone, so that a log can be inspected without importing torch."""
 
 import hashlib
-from dataclasses import dataclass
+import math
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from datamodules.frames import Frames, Observations, are_images, from_keys, keys, select
 from datamodules.spaces import ActionSpace, Discrete, guess_action_space
+from datamodules.storage import cache_folder, write_text
+
+FINGERPRINT_VERSION = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +40,7 @@ class Log:
     An episode that did not terminate was truncated: its value continues past its last step.
     """
 
-    observations: np.ndarray  # float32; integers stay integers, and images uint8
+    observations: Observations  # float32; integers stay integers, and images uint8
     rows: np.ndarray  # (steps,)
     actions: np.ndarray  # (steps,) int64, or (steps, size) float32
     rewards: np.ndarray  # (steps,) float32
@@ -47,18 +54,19 @@ class Log:
     observation_names: tuple[str, ...] = ()  # a table's: 'age' for a number, 'ward=east' for a category
     action_names: tuple[str, ...] = ()  # of each discrete action, if a table gave them as categories
     places: Places = Places()
+    policy_observations: Observations | None = None  # a second stream, row for row, that only policies read
 
     @classmethod
     def from_steps(
         cls,
-        observations: np.ndarray,
+        observations: Observations,
         actions: np.ndarray,
         rewards: np.ndarray,
         lengths: np.ndarray,
         terminated: np.ndarray,
         *,
-        next_observations: np.ndarray | None = None,
-        final_observations: np.ndarray | None = None,
+        next_observations: Observations | None = None,
+        final_observations: Observations | None = None,
         complete: np.ndarray | None = None,
         action_space: ActionSpace | None = None,
         log_probs: np.ndarray | None = None,
@@ -68,35 +76,31 @@ class Log:
 
         Successors come from `next_observations` (one a step), or else from the following row and
         `final_observations` (one an episode). `complete` defaults to whether either was given.
-        `description` sets the fields from `format` on.
+        Frames must all have the same pixels. `description` sets the fields from `format` on.
         """
-        observations = _stored(observations)
+        own = _stored(observations)
         lengths = np.asarray(lengths, np.int64)
         last = np.cumsum(lengths) - 1
         if complete is None:
             complete = np.full(len(lengths), next_observations is not None or final_observations is not None)
 
         # A successor needs a row of its own unless it is the following step's observation.
-        own_row = np.zeros(len(observations), bool)
+        own_row = np.zeros(len(own), bool)
         own_row[last] = True
         if next_observations is not None:
-            next_observations = _stored(next_observations)
-            differs = next_observations[:-1] != observations[1:]
-            own_row[:-1] |= differs.any(axis=tuple(range(1, differs.ndim)))
-            successors = next_observations[own_row]
+            following = _stored(next_observations)
+            own_row[:-1] |= _differ(following[:-1], own[1:])
+            successors = following[own_row]
         else:
-            successors = observations[last] if final_observations is None else _stored(final_observations)
-        rows = np.arange(len(observations)) + np.cumsum(own_row) - own_row
-        pool = np.empty((len(rows) + len(successors), *observations.shape[1:]), observations.dtype)
-        pool[rows] = observations
-        pool[rows[own_row] + 1] = successors
+            successors = own[last] if final_observations is None else _stored(final_observations)
+        rows, pool = _pooled(own, successors, own_row)
         complete = np.asarray(complete, bool)
-        pool[rows[last[~complete]] + 1] = observations[last[~complete]]
+        pool[rows[last[~complete]] + 1] = own[last[~complete]]
 
         space = action_space or guess_action_space(actions)
         discrete = isinstance(space, Discrete)
         return cls(
-            observations=pool,
+            observations=from_keys(pool, observations),
             rows=rows,
             actions=actions.reshape(-1).astype(np.int64)
             if discrete
@@ -108,6 +112,19 @@ class Log:
             action_space=space,
             log_probs=None if log_probs is None else log_probs.reshape(-1).astype(np.float32),
             **description,
+        )
+
+    def with_policy_observations(self, observations: Observations, next_observations: Observations) -> "Log":
+        """This log with a second stream, from what policies see before and after each step."""
+        own, following = _stored(observations), _stored(next_observations)
+        own_row = np.append((np.diff(self.rows) > 1) | _differ(following[:-1], own[1:]), True)
+        rows, pool = _pooled(own, following[own_row], own_row)
+        sources = _pooled(self.rows, self.rows[own_row] + 1, own_row)[1]
+        return replace(
+            self,
+            observations=select(self.observations, sources),
+            rows=rows,
+            policy_observations=from_keys(pool, observations),
         )
 
     @property
@@ -124,7 +141,7 @@ class Log:
 
     @property
     def has_images(self) -> bool:
-        return self.observations.dtype == np.uint8 and len(self.observation_shape) >= 2
+        return are_images(self.observations)
 
     @cached_property
     def first_steps(self) -> np.ndarray:
@@ -161,13 +178,30 @@ class Log:
 
         It depends neither on the file's format nor on the order of the episodes.
         """
+        if not isinstance(self.observations, Frames):
+            return self._hash_steps()
+        # Hashing every image as floats is slow, so the cache keeps the answer.
+        hasher = hashlib.sha256(self.observations.digest)
+        for array in (self.rows, self.actions, self.rewards, self.lengths):
+            hasher.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
+        path = cache_folder() / "frames" / f"{hasher.hexdigest()[:32]}.v{FINGERPRINT_VERSION}.fingerprint"
+        with suppress(OSError, ValueError):
+            if re.fullmatch("[0-9a-f]{64}", kept := path.read_text()):
+                return kept
+        fingerprint = self._hash_steps()
+        with suppress(OSError):
+            write_text(path, fingerprint)
+        return fingerprint
+
+    def _hash_steps(self) -> str:
         digests, hasher = [], hashlib.sha256()
-        block = max(1, 2**20 // self.observations[0].size)
+        block = max(1, 2**20 // math.prod(self.observation_shape))
         for first in range(0, self.steps, block):
             steps = slice(first, first + block)
             arrays = (self.observations[self.rows[steps]], self.actions[steps], self.rewards[steps])
             table = np.hstack([array.reshape(len(array), -1) for array in arrays], dtype=np.float32)
-            table = (table + np.float32(0)).astype("<f4", order="C")  # adding 0 turns −0 into 0
+            table += np.float32(0)  # turns −0 into 0
+            table = table.astype("<f4", order="C", copy=False)
             ending = slice(*np.searchsorted(self.last_steps, [first, first + block]))
             start = 0
             for end in (self.last_steps[ending] + 1 - first).tolist():
@@ -181,7 +215,21 @@ class Log:
         return f"Log({self.episodes} episodes, {self.steps} steps, {self.action_space})"
 
 
-def _stored(observations: np.ndarray) -> np.ndarray:
-    if observations.dtype == np.uint8 and observations.ndim > 2:
-        return observations
-    return observations.astype(np.int64 if observations.dtype.kind in "iu" else np.float32, copy=False)
+def _stored(observations: Observations) -> np.ndarray:
+    array = keys(observations)
+    if are_images(observations):
+        return array
+    return array.astype(np.int64 if array.dtype.kind in "iu" else np.float32, copy=False)
+
+
+def _differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return (first != second).any(axis=tuple(range(1, first.ndim)))
+
+
+def _pooled(own: np.ndarray, successors: np.ndarray, own_row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each step's row in a pool where the steps that `own_row` flags are followed by their successors."""
+    rows = np.arange(len(own)) + np.cumsum(own_row) - own_row
+    pool = np.empty((len(rows) + len(successors), *own.shape[1:]), own.dtype)
+    pool[rows] = own
+    pool[rows[own_row] + 1] = successors
+    return rows, pool

@@ -4,7 +4,6 @@ import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from torch import Tensor
 from datamodules.choices import affordable_draws, choices_at
 from datamodules.discount import check_discount
 from datamodules.errors import InputError
+from datamodules.frames import Frames
 from datamodules.log import Log
 from datamodules.policies.candidate import Candidate, EndingRule, Policy
 from datamodules.seeding import seeded
@@ -47,7 +47,7 @@ class Problem(LightningDataModule):
     ) -> None:
         super().__init__()
         check_discount(gamma, horizon)
-        if not isinstance(seed, Integral) or seed < 0:
+        if not isinstance(seed, int | np.integer) or seed < 0:
             raise InputError(f"seed is {seed!r}. Give a whole number, 0 or more.")
         if not isinstance(policies, Mapping) or not policies:
             raise InputError("There is no policy to evaluate. Give a dict from names to policies.")
@@ -76,8 +76,9 @@ class Problem(LightningDataModule):
             log.terminated,
             log.complete,
         ]
-        for array in [*arrays, log.log_probs, self.choices.cpu().numpy()]:
-            hasher.update(b"" if array is None else np.ascontiguousarray(array).data)
+        for array in [*arrays, log.log_probs, log.policy_observations, self.choices.cpu().numpy()]:
+            if array is not None:
+                hasher.update(array.digest if isinstance(array, Frames) else np.ascontiguousarray(array).data)
         facts = (
             self.spec.policies,
             self.gamma,
@@ -92,15 +93,23 @@ class Problem(LightningDataModule):
     @cached_property
     def choices(self) -> Tensor:
         """The policies at each row of `data.observations`: (draws, policies, rows, width)."""
-        draws = affordable_draws(self.candidates, self.data.observations)
-        return choices_at(self.candidates, self.data.observations, draws, self.seed)
+        draws = affordable_draws(self.candidates, self.data.policy_observations)
+        return choices_at(self.candidates, self.data.policy_observations, draws, self.seed)
 
     @cached_property
     def start_choices(self) -> Tensor:
         """The policies at each episode's start, with more draws: (draws, policies, episodes, width)."""
-        return self.choices_at(self.data.starts)
+        return self._many_choices(self.data.policy_starts)
 
     def choices_at(self, starts: Tensor) -> Tensor:
+        """The policies at these observations. With a second stream, they are known only at `data.starts`."""
+        if not self.data.has_policy_stream:
+            return self._many_choices(starts)
+        if not torch.equal(starts, self.data.starts):
+            raise InputError("The policies read a second stream, so they cannot act on other observations.")
+        return self.start_choices
+
+    def _many_choices(self, starts: Tensor) -> Tensor:
         return choices_at(self.candidates, starts, math.ceil(START_DRAWS / len(starts)), self.seed)
 
     def next_choices(self, steps: Tensor, draw: int) -> Tensor:
@@ -112,7 +121,7 @@ class Problem(LightningDataModule):
         draws, _, episodes, _ = self.start_choices.shape
         picks = torch.randint(draws * episodes, (count,), device=self.start_choices.device)
         choices = self.start_choices[picks // episodes, :, picks % episodes]
-        return self.data.starts[picks % episodes], choices.transpose(0, 1)
+        return self.data.observations[self.data.start_rows[picks % episodes]], choices.transpose(0, 1)
 
     def ends(self, next_observations: Tensor) -> Tensor:
         """The ending rule's word on each observation."""
@@ -152,6 +161,6 @@ class Problem(LightningDataModule):
         rows = torch.linspace(0, len(self.data.observations) - 1, 37, dtype=torch.float64).long()
         with seeded(self.seed):
             for candidate in self.candidates:
-                candidate.sample(self.data.observations[rows])
+                candidate.sample(self.data.policy_observations[rows])
         if self.termination is not None:
             self.ends(self.data.observations[rows])

@@ -63,8 +63,8 @@ class Spec:
     def of(
         cls, log: Log, policies: tuple[str, ...], gamma: float, horizon: int | None, has_ending_rule: bool
     ) -> "Spec":
-        flat = log.observations.reshape(len(log.observations), -1)
-        flat = flat[:, :0] if log.has_images else flat
+        count = len(log.observations)
+        flat = np.zeros((count, 0), np.uint8) if log.has_images else np.reshape(log.observations, (count, -1))
         categorical, categories = _find_categories(flat)
         rows = log.rows[log.step_has_next]
         transitions = int((log.step_has_next | log.step_terminated).sum())
@@ -120,7 +120,9 @@ class Spec:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Spec":
-        parts = {name: Columns(**value) for name, value in fields.items() if isinstance(value, dict)}
+        parts: dict[str, Any] = {
+            k: Columns(**value) for k, value in fields.items() if isinstance(value, dict)
+        }
         return cls(**(fields | parts))
 
 

@@ -12,7 +12,7 @@ from datamodules.spaces import Discrete
 
 def summarise(log: Log) -> dict[str, Any]:
     """A document of strict JSON types. Returns are undiscounted, as far as each episode was logged."""
-    terminated = int(log.terminated.sum())
+    terminated, second = int(log.terminated.sum()), log.policy_observations
     return {
         "format": log.format,
         "episodes": log.episodes,
@@ -26,6 +26,7 @@ def summarise(log: Log) -> dict[str, Any]:
         "observation_shape": list(log.observation_shape),
         "observation_type": log.observations.dtype.name,
         "observation_names": list(log.observation_names),
+        "policy_observation_shape": None if second is None else list(second.shape[1:]),
         "action_space": _describe(log),
         "action_names": list(log.action_names),
         "has_probabilities": log.log_probs is not None,

@@ -1,5 +1,6 @@
 """A log's steps as tensors on one device, and seeded batches of them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -7,8 +8,50 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from datamodules.frames import Frames, Observations, block_rows
 from datamodules.log import Log
 from datamodules.seeding import mix
+
+CHUNK = 8192
+IMAGE_CHUNK = 256
+
+
+class Images:
+    """Stands in for a tensor of all a log's images. Only the rows asked for come to the device."""
+
+    dtype = torch.uint8
+
+    def __init__(self, frames: Frames, device: torch.device) -> None:
+        self.frames, self.device, self.shape = frames, device, torch.Size(frames.shape)
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def __getitem__(self, rows: Tensor | slice | int) -> Tensor:
+        images = self.frames[rows.cpu().numpy() if isinstance(rows, Tensor) else rows]
+        return torch.from_numpy(images).to(self.device)
+
+    def split(self, size: int) -> Iterator[Tensor]:
+        return (self[first : first + size] for first in range(0, len(self), size))
+
+
+Pool = Tensor | Images
+
+
+def chunk_size(pool: Pool) -> int:
+    """How many of these observations to work on at a time."""
+    is_image = pool.dtype == torch.uint8 and len(pool.shape) > 2
+    return min(IMAGE_CHUNK, block_rows(pool.shape)) if is_image else CHUNK
+
+
+def _placed(observations: Observations, device: torch.device) -> Pool:
+    if isinstance(observations, Frames):
+        return Images(observations, device)
+    return torch.as_tensor(observations, device=device)
+
+
+def _at(pool: Pool, rows: Tensor) -> Tensor:
+    return pool.index_select(0, rows) if isinstance(pool, Tensor) else pool[rows]
 
 
 class Batch(NamedTuple):
@@ -24,8 +67,13 @@ class Batch(NamedTuple):
 
 
 class Transitions:
+    """Networks see `observations`, and policies `policy_observations`: the same, or a second stream."""
+
     def __init__(self, log: Log, device: torch.device) -> None:
-        self.observations = torch.as_tensor(log.observations, device=device)
+        self.observations = _placed(log.observations, device)
+        second = log.policy_observations
+        self.has_policy_stream = second is not None
+        self.policy_observations = self.observations if second is None else _placed(second, device)
         self.rows = torch.as_tensor(log.rows, device=device)
         self.actions = torch.as_tensor(log.actions, device=device)
         self.rewards = torch.as_tensor(log.rewards, device=device)
@@ -35,7 +83,7 @@ class Transitions:
 
     @cached_property
     def usable(self) -> Tensor:
-        """The steps whose outcome is known: all but the last of a truncated episode with no final observation."""
+        """The steps whose outcome is known: all but those truncated with no next observation."""
         return (self.has_next | self.terminated).nonzero()[:, 0]
 
     @cached_property
@@ -47,20 +95,35 @@ class Transitions:
         """The first observation of each episode."""
         return self.observations[self.start_rows]
 
+    @property
+    def policy_starts(self) -> Tensor:
+        return self.policy_observations[self.start_rows]
+
+    @property
+    def policy_sample(self) -> Tensor:
+        """One chunk of what policies see, spread evenly over the log."""
+        pool = self.policy_observations
+        return pool[:: math.ceil(len(pool) / chunk_size(pool))]
+
+    def for_policies(self, steps: Tensor, following: bool = False) -> Tensor:
+        """What policies see at `steps`, or right after them."""
+        return _at(self.policy_observations, self.rows[steps] + int(following))
+
     def __getitem__(self, steps: Tensor) -> Batch:
         rows = self.rows.index_select(0, steps)
         return Batch(
             steps,
-            self.observations.index_select(0, rows),
+            _at(self.observations, rows),
             self.actions.index_select(0, steps),
             self.rewards.index_select(0, steps),
-            self.observations.index_select(0, rows + 1),
+            _at(self.observations, rows + 1),
             self.terminated.index_select(0, steps),
             self.has_next.index_select(0, steps),
         )
 
-    def chunks(self, size: int = 8192, every_step: bool = False) -> Iterator[Batch]:
+    def chunks(self, size: int | None = None, every_step: bool = False) -> Iterator[Batch]:
         """The usable steps, or all of them, once and in order."""
+        size = size or min(chunk_size(self.observations), chunk_size(self.policy_observations))
         wanted = torch.arange(len(self.rows), device=self.rows.device) if every_step else self.usable
         return (self[steps] for steps in wanted.split(size))
 

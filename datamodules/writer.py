@@ -2,14 +2,16 @@
 
 import json
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 
+from datamodules.frames import Frames, Observations, are_images, select
 from datamodules.log import Log
 from datamodules.readers.d4rl import LOG_PROBS
-from datamodules.readers.saved import COMPLETE, DESCRIPTION, VERSION
+from datamodules.readers.saved import COMPLETE, DESCRIPTION, FRAMES, NUMBERS, POLICY_STREAM, VERSION
 from datamodules.storage import replacing
 
 
@@ -17,22 +19,14 @@ def save_log(log: Log, path: str | Path) -> None:
     """Write atomically. Every array has a checksum, so damage shows when it is read."""
     timeouts = np.zeros(log.steps, bool)
     timeouts[log.last_steps] = ~log.terminated
-    description = {"version": VERSION, "action_space": asdict(log.action_space)}
+    is_plain = isinstance(log.observations, np.ndarray) and log.policy_observations is None
+    description = {"version": 1 if is_plain else VERSION, "action_space": asdict(log.action_space)}
     description |= {name: getattr(log, name) for name in ("warnings", "observation_names", "action_names")}
     with replacing(Path(path)) as scratch, h5py.File(scratch, "w") as file:
-
-        def write(name: str, array: np.ndarray) -> None:
-            rows_per_chunk = min(len(array), max(1, 2**18 // array[0].nbytes))
-            file.create_dataset(
-                name,
-                data=array,
-                chunks=(rows_per_chunk, *array.shape[1:]),
-                compression=1 if log.has_images else None,  # the fastest gzip
-                fletcher32=True,
-            )
-
-        write("observations", log.observations[log.rows])
-        write("next_observations", log.observations[log.rows + 1])
+        write = partial(_write, file)
+        _write_stream(file, "observations", log.observations, log.rows)
+        if log.policy_observations is not None:
+            _write_stream(file, POLICY_STREAM, log.policy_observations, log.rows)
         write("actions", log.actions)
         write("rewards", log.rewards)
         write("terminals", log.step_terminated)
@@ -41,3 +35,28 @@ def save_log(log: Log, path: str | Path) -> None:
             write(LOG_PROBS, log.log_probs)
         write(COMPLETE, log.complete)
         write(DESCRIPTION, np.frombuffer(json.dumps(description, default=lambda x: x.item()).encode(), "u1"))
+
+
+def _write_stream(file: h5py.File, name: str, pool: Observations, rows: np.ndarray) -> None:
+    folder = ""
+    if isinstance(pool, Frames):
+        used, numbers = np.unique(pool.numbers, return_inverse=True)
+        _write(file, FRAMES + name, Frames(pool.pixels, used[:, None]))
+        pool, folder = numbers.reshape(pool.numbers.shape), NUMBERS
+    _write(file, f"{folder}{name}", select(pool, rows))
+    _write(file, f"{folder}next_{name}", select(pool, rows + 1))
+
+
+def _write(file: h5py.File, name: str, array: Observations) -> None:
+    rows_per_chunk = min(len(array), max(1, 2**18 // array[0].nbytes))
+    dataset = file.create_dataset(
+        name,
+        array.shape,
+        array.dtype,
+        chunks=(rows_per_chunk, *array.shape[1:]),
+        compression=1 if are_images(array) else None,  # the fastest gzip
+        fletcher32=True,
+    )
+    rows = rows_per_chunk * 64
+    for first in range(0, len(array), rows):
+        dataset[first : first + rows] = array[first : first + rows]

@@ -16,7 +16,7 @@ FEW_SHARE = 0.01
 
 def no_ratio(problem: Problem, candidate: Candidate) -> str | None:
     """Why this policy has no importance ratios, if it has none."""
-    return candidate.why_no_density(problem.data.observations)
+    return candidate.why_no_density(problem.data.policy_sample)
 
 
 def log_ratios(problem: Problem, logger: ClonedLogger) -> Tensor:
@@ -27,7 +27,8 @@ def log_ratios(problem: Problem, logger: ClonedLogger) -> Tensor:
             ratios.append(torch.zeros_like(logged))
             continue
         batches = problem.data.chunks(every_step=True)
-        own = [candidate.log_prob(batch.observations, logger.inside(batch.actions)) for batch in batches]
+        pairs = ((problem.data.for_policies(batch.steps), logger.inside(batch.actions)) for batch in batches)
+        own = [candidate.log_prob(*pair) for pair in pairs]
         ratios.append(torch.cat(own) - logged)
     return torch.stack(ratios).cpu().double()
 

@@ -1,17 +1,23 @@
 """Logs from files, dataset names, arrays and DataFrames."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
 from datamodules.errors import InputError
+from datamodules.frames import select
 from datamodules.log import Log
 from datamodules.readers.columns import action_space
+from datamodules.readers.containers import explain
 from datamodules.readers.d4rl import read_d4rl
 from datamodules.readers.files import read_path
 from datamodules.readers.names import locate
 from datamodules.readers.options import Endings, Names, Options
+from datamodules.readers.time_steps import FORMATS
 from datamodules.text import printable
 
 if TYPE_CHECKING:
@@ -29,6 +35,8 @@ def load_log(
     action_count: int | None = None,
     continuous_actions: bool = False,
     observation_key: str | None = None,
+    policy_observation_key: str | None = None,
+    frame_stack: int | None = None,
     columns: Mapping[str, Names] | None = None,
     categorical: Names | None = None,
     action_names: Names | None = None,
@@ -43,6 +51,8 @@ def load_log(
         action_count: The number of discrete actions, which may be more than the log shows.
         continuous_actions: Whole-number actions are amounts, and no choices.
         observation_key: The part to read from observations that have several.
+        policy_observation_key: Another part, which policies read and no estimator's network does.
+        frame_stack: How many frames to stack, for episode files of single frames. V-D4RL's default is 3.
         columns: A table's columns by role, such as `{"reward": "profit", "obs": ["age", "lab_*"]}`.
         categorical: A table's columns whose numbers are codes for categories.
         action_names: All of a table's actions, in the order that policies number them.
@@ -58,6 +68,8 @@ def load_log(
         action_count=action_count,
         continuous_actions=continuous_actions,
         observation_key=observation_key,
+        policy_observation_key=policy_observation_key,
+        frame_stack=frame_stack,
         columns=columns,
         categorical=categorical,
         action_names=action_names,
@@ -68,14 +80,39 @@ def load_log(
         if isinstance(source, str | os.PathLike):
             path = locate(label)
             label = str(path)
-            log = read_path(path, options)
+            log = _read_streams(partial(read_path, path), options)
         else:
-            log = _read_object(source, options)
+            log = _read_streams(partial(_read_object, source), options)
+        if log.format not in FORMATS or isinstance(source, Log):
+            options.refuse("frame_stack", reason="Only DrQ-v2's, ExORL's and V-D4RL's files are stacked.")
         if log.action_names:
             options.refuse("action_count", reason="The log names its actions.")
-    except Exception as error:  # the libraries under the readers meet damage with errors of every kind
-        raise InputError(printable(f"{label}: {_explain(error)}")) from error
+    except Exception as error:
+        raise InputError(printable(f"{label}: {explain(error)}")) from error
     return log if log is source else replace(log, warnings=tuple(map(printable, log.warnings)))
+
+
+def _read_streams(read: Callable[[Options], Log], options: Options) -> Log:
+    """The policies' stream is read as a log of its own, and must agree with the first on the episodes."""
+    key = options.policy_observation_key
+    if key is not None and key == options.observation_key:
+        raise InputError("Policies read --observation-key by default. Leave out --policy-observation-key.")
+    log = read(options)
+    if key is None:
+        return log
+    if options.observation_key is None and log.format not in FORMATS:
+        raise InputError("--policy-observation-key needs --observation-key, the part that estimators read.")
+    try:
+        second = read(replace(options, observation_key=key, frame_stack=None))
+    except InputError as error:
+        raise InputError(f"--policy-observation-key: {error}") from error
+    if not np.array_equal(log.lengths, second.lengths):
+        raise InputError(
+            f"The part '{key}' jumps at other rows than '{options.observation_key}', so the episodes are "
+            "unclear. Mark their ends in 'terminals' and 'timeouts'."
+        )
+    streams = (select(second.observations, rows) for rows in (second.rows, second.rows + 1))
+    return replace(log, complete=log.complete & second.complete).with_policy_observations(*streams)
 
 
 def _read_object(source: Any, options: Options) -> Log:
@@ -90,18 +127,8 @@ def _read_object(source: Any, options: Options) -> Log:
         raise InputError(
             f"A {type(source).__name__} is no log. Give a path, a name, a dict or a pandas DataFrame."
         )
+    options.refuse("observation_key", "policy_observation_key", reason="The observations have no parts.")
     if options == Options():
         return source
     space = action_space("actions", source.actions.reshape(source.steps, -1), source.action_space, options)
     return replace(source, action_space=space, warnings=(*source.warnings, *options.unused_endings()))
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, InputError):
-        return str(error)
-    if isinstance(error, PermissionError):
-        return "Permission to read it was denied. Mend its permissions."
-    if isinstance(error, MemoryError):
-        return "It does not fit in memory. Use fewer episodes."
-    cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
-    return f"It is damaged or cut short ({cause}). Write or download it again."

@@ -1,12 +1,13 @@
 """Checks on a log's columns. Each fault names the array, the row and the mend; `load_log` adds the file."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import numpy as np
 
 from datamodules.errors import InputError
+from datamodules.readers.frame_cache import StoredImages
 from datamodules.readers.limits import MAX_ACTION_COUNT
 from datamodules.readers.options import Options
 from datamodules.spaces import ActionSpace, Box, Discrete, guess_action_space
@@ -83,7 +84,7 @@ def log_probabilities(name: str, values: Any, space: ActionSpace) -> np.ndarray:
     return np.minimum(array, 0)
 
 
-def same_length(columns: Mapping[str, np.ndarray | None]) -> None:
+def same_length(columns: Mapping[str, Sized | None]) -> None:
     lengths = {name: len(column) for name, column in columns.items() if column is not None}
     usual = max(lengths.values(), key=list(lengths.values()).count)
     witness = next(name for name, length in lengths.items() if length == usual)
@@ -128,6 +129,8 @@ def action_space(
 def _as_array(name: str, values: Any) -> np.ndarray:
     if isinstance(values, Mapping):
         raise InputError(f"'{name}' is a group of arrays. Store one array, with a row for each step.")
+    if isinstance(values, StoredImages):
+        raise InputError(f"'{name}' has the shape {values.shape}. Give one number or one vector a row.")
     if isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
         values = [_from_tensor(row) for row in values]
     try:

@@ -1,8 +1,10 @@
 """HDF5 files and NumPy archives, seen as mappings that read an array only when asked, within the limits."""
 
+import math
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,24 @@ import numpy as np
 from numpy.lib import format as npy
 
 from datamodules.errors import InputError
+from datamodules.frames import are_images, block_rows
+from datamodules.readers.frame_cache import StoredImages
 from datamodules.readers.limits import Allowance
 
+MOST_BLOCKS = 16  # read as one, to cover an HDF5 chunk: one that is read in parts is unpacked for each
 _SELF_CONTAINED = "A log must hold its own data: copy the array into this file."
+
+
+def explain(error: Exception) -> str:
+    """The libraries under the readers meet damage with errors of every kind."""
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, PermissionError):
+        return "Permission to read it was denied. Mend its permissions."
+    if isinstance(error, MemoryError):
+        return "It does not fit in memory. Use fewer episodes."
+    cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+    return f"It is damaged or cut short ({cause}). Write or download it again."
 
 
 class Hdf5Group(Mapping[str, Any]):
@@ -27,11 +44,14 @@ class Hdf5Group(Mapping[str, Any]):
         name = item.name.lstrip("/")
         if item.external or item.is_virtual:
             raise InputError(f"'{name}' is stored in another file. {_SELF_CONTAINED}")
+        if item.size and are_images(item):
+            rows, chunk = block_rows(item.shape), item.chunks[0] if item.chunks else 1
+            rows = min(math.ceil(rows / chunk) * chunk, MOST_BLOCKS * rows, len(item))
+            self.allowance.stream(name, item.shape, item.id.get_storage_size(), rows)
+            firsts = range(0, len(item), rows)
+            return StoredImages(item.shape, lambda: (_read(item, slice(i, i + rows)) for i in firsts))
         self.allowance.take(name, item.shape or (), item.dtype.itemsize, item.id.get_storage_size())
-        try:
-            return item[()]
-        except OSError as error:
-            raise InputError(f"'{name}' is damaged ({error}). Write or download the file again.") from error
+        return _read(item, ())
 
     def __contains__(self, key: object) -> bool:
         return key in self.group
@@ -41,6 +61,14 @@ class Hdf5Group(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self.group)
+
+
+def _read(item: h5py.Dataset, rows: slice | tuple[()]) -> Any:
+    try:
+        return item[rows]
+    except OSError as error:
+        name = item.name.lstrip("/")
+        raise InputError(f"'{name}' is damaged ({error}). Write or download the file again.") from error
 
 
 @contextmanager
@@ -63,19 +91,29 @@ class NpzArchive(Mapping[str, Any]):
             if member.filename.endswith(".npy")
         }
 
-    def __getitem__(self, key: str) -> np.ndarray:
+    def __getitem__(self, key: str) -> np.ndarray | StoredImages:
         with self.archive.open(self.members[key]) as file:
             first_version = npy.read_magic(file) == (1, 0)
-            shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(
-                file
-            )
+            read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+            shape, by_columns, dtype = read_header(file)
             if dtype.hasobject:
                 raise InputError(
                     f"'{key}' holds pickled objects, which could run code. Save it as an array of numbers."
                 )
+            if dtype == np.uint8 and len(shape) > 2 and min(shape) > 0 and not by_columns:
+                rows = min(block_rows(shape), shape[0])
+                self.allowance.stream(key, shape, self.members[key].compress_size, rows)
+                return StoredImages(shape, partial(self._blocks, key, shape, file.tell(), rows))
             self.allowance.take(key, shape, dtype.itemsize, self.members[key].compress_size)
             file.seek(0)
             return npy.read_array(file, allow_pickle=False)
+
+    def _blocks(self, key: str, shape: tuple[int, ...], start: int, rows: int) -> Iterator[np.ndarray]:
+        with self.archive.open(self.members[key]) as file:
+            file.read(start)
+            for first in range(0, shape[0], rows):
+                block = (min(rows, shape[0] - first), *shape[1:])
+                yield np.frombuffer(file.read(math.prod(block)), np.uint8).reshape(block)
 
     def __contains__(self, key: object) -> bool:
         return key in self.members

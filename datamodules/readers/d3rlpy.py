@@ -2,23 +2,27 @@
 
 from collections.abc import Mapping
 from itertools import count, takewhile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from datamodules.errors import InputError
+from datamodules.frames import select
 from datamodules.log import Log, Places
 from datamodules.readers import columns
 from datamodules.readers.endings import find_episodes
 from datamodules.readers.episodes import Episode, join_episodes
+from datamodules.readers.frame_cache import FrameCache
 from datamodules.readers.observations import read_observations
 from datamodules.readers.options import Options
 from datamodules.spaces import Box, Discrete
 
 
-def read_flat(arrays: Mapping[str, Any], options: Options) -> Log:
+def read_flat(arrays: Mapping[str, Any], path: Path, options: Options) -> Log:
     stored = columns.require(arrays, "observations")
-    observations = read_observations("observations", stored, options.observation_key)
+    with FrameCache([path], options.observation_key) as cache:
+        observations = read_observations("observations", stored, options.observation_key, cache)
     actions = columns.action_rows("actions", columns.require(arrays, "actions"))
     rewards = columns.scalars("rewards", columns.require(arrays, "rewards"))
     terminals = columns.flags("terminals", columns.require(arrays, "terminals"))
@@ -62,12 +66,12 @@ def read_flat(arrays: Mapping[str, Any], options: Options) -> Log:
             "Every episode has one row, which in d3rlpy 0.x is no step. Mend the episodes' flags."
         )
     return Log.from_steps(
-        observations[steps],
+        select(observations, steps),
         actions[steps],
         rewards[steps + 1],
         lengths[kept] - 1,
         terminated[kept],
-        final_observations=observations[last[kept]],
+        final_observations=select(observations, last[kept]),
         action_space=space,
         format="d3rlpy-0",
         places=Places(numbers=steps),
@@ -75,12 +79,13 @@ def read_flat(arrays: Mapping[str, Any], options: Options) -> Log:
     )
 
 
-def read_episodic(arrays: Mapping[str, Any], options: Options) -> Log:
-    episodes = [_episode(arrays, index, options) for index in range(int(arrays["num_episodes"]))]
+def read_episodic(arrays: Mapping[str, Any], path: Path, options: Options) -> Log:
+    with FrameCache([path], options.observation_key) as cache:
+        episodes = [_episode(arrays, index, options, cache) for index in range(int(arrays["num_episodes"]))]
     return join_episodes(episodes, None, options, format="d3rlpy-2")
 
 
-def _episode(arrays: Mapping[str, Any], index: int, options: Options) -> Episode:
+def _episode(arrays: Mapping[str, Any], index: int, options: Options, cache: FrameCache) -> Episode:
     observations, actions, rewards, terminated = (
         f"{column}_{index}" for column in ("observations", "actions", "rewards", "terminated")
     )
@@ -89,7 +94,7 @@ def _episode(arrays: Mapping[str, Any], index: int, options: Options) -> Episode
     episode = Episode(
         name=f"episode {index}",
         observations=read_observations(
-            observations, parts or columns.require(arrays, observations), options.observation_key
+            observations, parts or columns.require(arrays, observations), options.observation_key, cache
         ),
         actions=columns.action_rows(actions, columns.require(arrays, actions)),
         rewards=columns.scalars(rewards, columns.require(arrays, rewards)),

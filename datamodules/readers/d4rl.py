@@ -1,36 +1,40 @@
 """D4RL's layout: one flat table with the episodes back to back, in a file or a dict."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from datamodules.continuity import breaks_between, without_resets
 from datamodules.errors import InputError
+from datamodules.frames import Frames, Observations, keys
 from datamodules.log import Log, Places
 from datamodules.readers import columns
 from datamodules.readers.endings import find_episodes
+from datamodules.readers.frame_cache import FrameCache
 from datamodules.readers.observations import read_observations
 from datamodules.readers.options import Options
 
 LOG_PROBS = "infos/action_log_probs"
 
 
-def read_d4rl(arrays: Mapping[str, Any], options: Options, format: str) -> Log:
+def read_d4rl(arrays: Mapping[str, Any], options: Options, format: str, files: Sequence[Path] = ()) -> Log:
     key = options.observation_key
-    observations = read_observations("observations", columns.require(arrays, "observations"), key)
+    terminals = timeouts = successors = log_probs = breaks = None
+    with FrameCache(files, key) as cache:
+        observations = read_observations("observations", columns.require(arrays, "observations"), key, cache)
+        if (stored := _optional(arrays, "next_observations")) is not None:
+            successors = read_observations("next_observations", stored, key, cache)
     actions = columns.action_rows("actions", columns.require(arrays, "actions"))
     rewards = columns.scalars("rewards", columns.require(arrays, "rewards"))
     space = columns.action_space("actions", actions, None, options)
-    terminals = timeouts = successors = log_probs = breaks = None
     for name in ("terminated", "terminations", "terminals"):
         if (stored := _optional(arrays, name)) is not None:
             terminals = columns.flags(name, stored)
     for name in ("truncated", "truncations", "timeouts"):
         if (stored := _optional(arrays, name)) is not None:
             timeouts = columns.flags(name, stored)
-    if (stored := _optional(arrays, "next_observations")) is not None:
-        successors = read_observations("next_observations", stored, key)
     for name in ("action_log_probs", LOG_PROBS):
         if (stored := _optional(arrays, name)) is not None:
             log_probs = columns.log_probabilities(name, stored, space)
@@ -47,7 +51,7 @@ def read_d4rl(arrays: Mapping[str, Any], options: Options, format: str) -> Log:
     )
     if successors is not None:
         observations, successors = _alike(observations, successors)
-        breaks = breaks_between(observations, successors)
+        breaks = breaks_between(keys(observations), keys(successors))
 
     episodes = find_episodes(len(rewards), terminals, timeouts, breaks, options, Places())
     log = Log.from_steps(
@@ -74,11 +78,13 @@ def _optional(arrays: Mapping[str, Any], path: str) -> Any:
     return _optional(inner, name) if isinstance(inner, Mapping) else None
 
 
-def _alike(observations: np.ndarray, successors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if successors.shape != observations.shape:
+def _alike(observations: Observations, successors: Observations) -> tuple[Observations, Observations]:
+    if successors.shape != observations.shape or type(successors) is not type(observations):
         raise InputError(
             f"'next_observations' has the shape {successors.shape}, but 'observations' has "
             f"{observations.shape}. Give both the same shape and type."
         )
+    if isinstance(observations, Frames) or isinstance(successors, Frames):
+        return observations, successors
     common = np.result_type(observations, successors)
     return observations.astype(common, copy=False), successors.astype(common, copy=False)

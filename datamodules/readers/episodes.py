@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from datamodules.errors import InputError
+from datamodules.frames import Observations, concatenate, select
 from datamodules.log import Log
 from datamodules.readers import columns
 from datamodules.readers.options import Options
@@ -14,7 +15,7 @@ from datamodules.spaces import ActionSpace
 
 class Episode(NamedTuple):
     name: str
-    observations: np.ndarray  # one row more than the rewards if the final observation is known
+    observations: Observations  # one row more than the rewards if the final observation is known
     actions: np.ndarray  # (steps, size)
     rewards: np.ndarray
     terminated: bool
@@ -47,12 +48,14 @@ def join_episodes(
             columns.action_space(f"{episode.name}/actions", episode.actions, declared, options)
         raise
     return Log.from_steps(
-        np.concatenate([episode.observations[: len(episode.rewards)] for episode in episodes]),
+        concatenate([select(episode.observations, slice(len(episode.rewards))) for episode in episodes]),
         actions,
         np.concatenate([episode.rewards for episode in episodes]),
         np.array([len(episode.rewards) for episode in episodes]),
         np.array([episode.terminated for episode in episodes]),
-        final_observations=np.stack([episode.observations[-1] for episode in episodes]),
+        final_observations=concatenate(
+            [select(episode.observations, slice(-1, None)) for episode in episodes]
+        ),
         complete=np.array([len(episode.observations) > len(episode.rewards) for episode in episodes]),
         action_space=space,
         format=format,

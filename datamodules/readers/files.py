@@ -9,16 +9,17 @@ import h5py
 
 from datamodules.errors import InputError
 from datamodules.log import Log
-from datamodules.readers import d3rlpy, d4rl, minari, saved
+from datamodules.readers import d3rlpy, d4rl, minari, saved, time_steps
 from datamodules.readers.arrow import SIGNATURES, read_arrow
 from datamodules.readers.containers import NpzArchive, open_hdf5
+from datamodules.readers.episode_files import episode_files
 from datamodules.readers.limits import MAX_TEXT_EXPANSION, SMALL_BYTES, Allowance
 from datamodules.readers.options import Options
 from datamodules.text import as_utf8
 
 KINDS = (
     "Give a table as CSV, TSV or Parquet, an HDF5 file of D4RL, d3rlpy or Minari, a Minari folder, "
-    "or a NumPy .npz archive with D4RL's keys."
+    "episode files of DrQ-v2, ExORL or V-D4RL, or a NumPy .npz archive with D4RL's keys."
 )
 NO_LOGS = {
     b"version https://git-lfs": "This is a Git LFS pointer and not the data. Fetch it with 'git lfs pull'.",
@@ -30,12 +31,7 @@ NO_LOGS = {
 
 def read_path(path: Path, options: Options) -> Log:
     if path.is_dir():
-        if (data := minari.data_folder(path)) is None:
-            raise InputError(
-                "This folder is no Minari dataset. Name a log file in it, or a dataset's folder."
-            )
-        options.refuse_table_options()
-        return minari.read_folder(data, options)
+        return _read_folder(path, options)
     if not path.is_file():
         raise InputError("This is a pipe or a device. Save the log as a file first.")
     with path.open("rb") as stream:
@@ -52,6 +48,19 @@ def read_path(path: Path, options: Options) -> Log:
     return _read_table(path, start, options)
 
 
+def _read_folder(path: Path, options: Options) -> Log:
+    data, files = minari.data_folder(path), episode_files(path)
+    if data is None and not files:
+        raise InputError(
+            "This folder is no Minari dataset, and holds no episode files of DrQ-v2, ExORL or V-D4RL. "
+            "Name a log file in it, or a dataset's folder."
+        )
+    options.refuse_table_options()
+    if data is not None and (not files or (data / minari.MAIN_FILE).is_file()):
+        return minari.read_folder(data, options)
+    return time_steps.read_time_steps(files, options)
+
+
 def _read_archive(path: Path, options: Options) -> Log:
     with zipfile.ZipFile(path) as archive:
         arrays = NpzArchive(archive, Allowance())
@@ -60,21 +69,25 @@ def _read_archive(path: Path, options: Options) -> Log:
                 "This archive holds no NumPy arrays. Unpack it, or save a workbook's sheet as CSV."
             )
         options.refuse_table_options()
-        return d4rl.read_d4rl(arrays, options, format="npz")
+        if time_steps.has_time_steps(arrays):
+            return time_steps.read_time_steps([path], options)
+        return d4rl.read_d4rl(arrays, options, "npz", [path])
 
 
 def _read_hdf5(path: Path, options: Options) -> Log:
     options.refuse_table_options()
     with open_hdf5(path, Allowance()) as file:
         if saved.DESCRIPTION in file:
-            return saved.read_saved(file, options)
+            return saved.read_saved(file, path, options)
         if "discrete_action" in file:
-            return d3rlpy.read_flat(file, options)
+            return d3rlpy.read_flat(file, path, options)
         if "num_episodes" in file and "observations" not in file:
-            return d3rlpy.read_episodic(file, options)
+            return d3rlpy.read_episodic(file, path, options)
         if any(map(minari.EPISODE_GROUP.fullmatch, file)):
-            return minari.read_hdf5(file, path.parent, options)
-        return d4rl.read_d4rl(file, options, format="d4rl")
+            return minari.read_hdf5(file, path, options)
+        if time_steps.has_time_steps(file):
+            return time_steps.read_time_steps([path], options)
+        return d4rl.read_d4rl(file, options, "d4rl", [path])
 
 
 def _read_table(path: Path, start: bytes, options: Options) -> Log:

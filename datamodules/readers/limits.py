@@ -9,6 +9,7 @@ from datamodules.errors import InputError
 
 MAX_ROWS = 200_000_000
 MAX_ACTION_COUNT = 100_000
+MAX_FRAME_STACK = 16
 MAX_CATEGORIES = 1_000  # of one feature in a table
 MAX_COLUMNS = 20_000  # of a table
 MAX_TEXT_EXPANSION = 200  # of a gzipped table, which declares no size
@@ -25,6 +26,17 @@ class Allowance:
 
     def take(self, name: str, shape: Sequence[int], item_bytes: int, stored_bytes: int | None = None) -> None:
         """Count an array whose first axis is its rows, and which takes `stored_bytes` in its file."""
+        self.check(name, shape, item_bytes, stored_bytes)
+        self.take_bytes(name, math.prod(shape) * item_bytes)
+
+    def stream(self, name: str, shape: Sequence[int], stored_bytes: int, rows: int) -> None:
+        """Admit an array of bytes that is read `rows` at a time, and not kept."""
+        self.check(name, shape, 1, stored_bytes)
+        self.take_bytes(name, size := rows * math.prod(shape[1:]))
+        self.used -= size
+
+    @staticmethod
+    def check(name: str, shape: Sequence[int], item_bytes: int, stored_bytes: int | None) -> None:
         size = math.prod(shape) * item_bytes
         if stored_bytes is not None and size > max(SMALL_BYTES, MAX_EXPANSION * stored_bytes):
             raise InputError(
@@ -35,7 +47,6 @@ class Allowance:
             raise InputError(
                 f"'{name}' has {shape[0]:,} rows. The limit is {MAX_ROWS:,}: use fewer episodes."
             )
-        self.take_bytes(name, size)
 
     def take_bytes(self, name: str, size: int) -> None:
         self.used += size

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from datamodules.errors import InputError
+from datamodules.frames import Frames
 from datamodules.log import Log
 from datamodules.readers import columns
 from datamodules.readers.containers import Hdf5Group, open_hdf5
 from datamodules.readers.episodes import Episode, join_episodes
+from datamodules.readers.frame_cache import FrameCache
 from datamodules.readers.limits import Allowance
 from datamodules.readers.minari_arrow import read_episode_folder
 from datamodules.readers.minari_spaces import ActionCoding, Space, decode, has_text
@@ -33,18 +35,28 @@ def read_folder(data: Path, options: Options) -> Log:
     allowance = Allowance()
     if (data / MAIN_FILE).is_file():
         with open_hdf5(data / MAIN_FILE, allowance) as file:
-            return read_hdf5(file, data, options)
+            return read_hdf5(file, data / MAIN_FILE, options)
     folders = _by_number(folder.name for folder in data.iterdir() if folder.name.isdecimal())
     if not folders:
         raise InputError(f"The dataset has no {MAIN_FILE} and no episode folders. Download it again.")
     episodes = ((f"episode_{name}", read_episode_folder(data / name, allowance)) for name in folders)
-    return _read(episodes, _metadata(data), options, allowance)
+    files = [part for name in folders for part in sorted((data / name).glob("part-*"))]
+    with _cache(data, files, options) as cache:
+        return _read(episodes, _metadata(data), options, allowance, cache)
 
 
-def read_hdf5(file: Hdf5Group, data: Path, options: Options) -> Log:
-    metadata = _metadata(data) | dict(file.group.attrs)  # old versions keep it in the file's attributes
+def read_hdf5(file: Hdf5Group, path: Path, options: Options) -> Log:
+    metadata = _metadata(path.parent) | dict(
+        file.group.attrs
+    )  # old versions keep it in the file's attributes
     names = _by_number(filter(EPISODE_GROUP.fullmatch, file))
-    return _read(((name, file[name]) for name in names), metadata, options, file.allowance)
+    with _cache(path.parent, [path], options) as cache:
+        return _read(((name, file[name]) for name in names), metadata, options, file.allowance, cache)
+
+
+def _cache(data: Path, files: list[Path], options: Options) -> FrameCache:
+    """The metadata counts as content, since it gives the images their shape."""
+    return FrameCache([*files, *data.glob("metadata.json")], options.observation_key)
 
 
 def _read(
@@ -52,16 +64,17 @@ def _read(
     metadata: dict[str, Any],
     options: Options,
     allowance: Allowance,
+    cache: FrameCache,
 ) -> Log:
     spaces = {column: _space(metadata, f"{column[:-1]}_space") for column in ("observations", "actions")}
     coding = ActionCoding(spaces["actions"])
-    episodes, flagged_early = [], []
+    episodes, flagged_early, kept_bytes = [], [], 0
     for name, arrays in stored:
         observations, actions = (
             decode(f"{name}/{column}", columns.require(arrays, column, f"{name}/"), space, allowance)
             for column, space in spaces.items()
         )
-        observations = read_observations(f"{name}/observations", observations, options.observation_key)
+        observations = read_observations(f"{name}/observations", observations, options.observation_key, cache)
         actions = coding.encode(f"{name}/actions", _side_by_side(f"{name}/actions", actions))
         rewards = columns.scalars(f"{name}/rewards", columns.require(arrays, "rewards", f"{name}/"))
         terminations, truncations = (
@@ -82,7 +95,9 @@ def _read(
             )
         if (early := (terminations | truncations)[:-1]).any():
             flagged_early.append(f"row {early.argmax()} of {name}")
-        episodes.append(Episode(name, observations, actions, rewards, bool(terminations[-1])))
+        episodes.append(Episode(name, observations, actions, rewards.copy(), bool(terminations[-1])))
+        if isinstance(observations, Frames):  # the episode's images have left memory
+            allowance.used = kept_bytes = kept_bytes + actions.nbytes + rewards.nbytes
 
     if len(episodes) < int(metadata.get("total_episodes", 0)):
         raise InputError(

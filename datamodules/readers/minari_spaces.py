@@ -3,12 +3,14 @@
 import io
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from datamodules.errors import InputError, import_extra
 from datamodules.readers import columns
+from datamodules.readers.frame_cache import StoredImages
 from datamodules.readers.limits import MAX_ACTION_COUNT, Allowance
 from datamodules.spaces import ActionSpace, Box, Discrete
 
@@ -27,10 +29,18 @@ def decode(name: str, stored: Any, space: Space, allowance: Allowance) -> Any:
             if member.get("type") != "Text"
         }
     shape = _shape(space)
+    if isinstance(stored, StoredImages):
+        return stored if shape is None else stored.changed(partial(_declared_shape, name, shape))
     if _is_jpeg(stored, shape):
-        stored = _decode_frames(name, stored, allowance)
-    if shape is None or np.ndim(stored) == 0:
-        return stored
+        frames = partial(_decode_frames, name, stored, allowance)
+        if shape is not None and len(shape) > 1:  # decoded only if the cache lacks them
+            allowance.check(name, shape, 1, len(stored[0]))
+            return StoredImages((len(stored), *shape), lambda: [_declared_shape(name, shape, frames())])
+        stored = frames()
+    return stored if shape is None or np.ndim(stored) == 0 else _declared_shape(name, shape, stored)
+
+
+def _declared_shape(name: str, shape: tuple[int, ...], stored: np.ndarray) -> np.ndarray:
     if math.prod(stored.shape[1:]) != math.prod(shape):
         raise InputError(
             f"'{name}' has rows of shape {stored.shape[1:]}, but the dataset declares {shape}. "

@@ -1,31 +1,41 @@
 """From observations as they are stored, perhaps in parts, to one array."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from datamodules.errors import InputError, unknown
+from datamodules.frames import Observations, are_images
 from datamodules.readers import columns
+from datamodules.readers.frame_cache import FrameCache, StoredImages
 
 
-def read_observations(name: str, stored: Any, key: str | None) -> np.ndarray:
+def read_observations(name: str, stored: Any, key: str | None, cache: FrameCache) -> Observations:
     """Vectors side by side, or one image with its channels first. `key` picks a part, as in 'camera/left'."""
     parts = leaves(stored)
     if key is not None:
         parts = _pick(name, parts, key)
-    arrays = {path: columns.numbers(_join(name, path), values) for path, values in parts.items()}
+    arrays = {path: checked(_join(name, path), values) for path, values in parts.items()}
     if not arrays:
         raise InputError(f"'{name}' holds no numbers. Store an array with a row for each step.")
     if len(arrays) == 1:
         ((path, array),) = arrays.items()
-        return _standard_shape(_join(name, path), array)
-    if any(_is_image(array) for array in arrays.values()):
+        standard = partial(_standard_shape, _join(name, path), len(array))
+        array = array.changed(standard) if isinstance(array, StoredImages) else standard(array)
+        return cache.frames(_join(name, path), array) if are_images(array) else np.asarray(array)
+    if any(are_images(array) for array in arrays.values()):
         raise InputError(
             f"'{name}' has an image and other parts. Pick one with --observation-key: {', '.join(arrays)}."
         )
     columns.same_length({_join(name, path): array for path, array in arrays.items()})
     return np.concatenate([array.reshape(len(array), -1) for array in arrays.values()], axis=1)
+
+
+def checked(name: str, stored: Any) -> Any:
+    """Finite numbers, or images that are still in their file."""
+    return stored if isinstance(stored, StoredImages) else columns.numbers(name, stored)
 
 
 def leaves(stored: Any, path: str = "") -> dict[str, Any]:
@@ -48,21 +58,17 @@ def _pick(name: str, parts: dict[str, Any], key: str) -> dict[str, Any]:
     return picked
 
 
-def _standard_shape(name: str, array: np.ndarray) -> np.ndarray:
-    if array.ndim > (5 if _is_image(array) else 3):
+def _standard_shape(name: str, rows: int, array: np.ndarray) -> np.ndarray:
+    if array.ndim > (5 if are_images(array) else 3):
         raise InputError(
-            f"'{name}' has the shape {array.shape} and the type {array.dtype}. "
+            f"'{name}' has the shape {(rows, *array.shape[1:])} and the type {array.dtype}. "
             "Give a vector a row, or an image a row as uint8 from 0 to 255."
         )
-    if not _is_image(array):
+    if not are_images(array):
         return array[:, None] if array.ndim == 1 and array.dtype.kind not in "iu" else array
     if array.ndim > 3 and array.shape[-1] < min(array.shape[-3:-1]):
         array = np.moveaxis(array, -1, -3)
     return array.reshape(len(array), -1, *array.shape[-2:])  # stacked frames become channels
-
-
-def _is_image(array: np.ndarray) -> bool:
-    return array.dtype == np.uint8 and array.ndim > 2
 
 
 def _join(*names: str) -> str:

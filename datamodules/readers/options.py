@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Literal
 
 from datamodules.errors import InputError, unknown
-from datamodules.readers.limits import MAX_ACTION_COUNT
+from datamodules.readers.limits import MAX_ACTION_COUNT, MAX_FRAME_STACK
 
 Endings = Literal["terminated", "truncated"]
 Names = str | Sequence[str]  # a list, or one string with commas between the names
@@ -22,6 +22,8 @@ class Options:
     action_count: int | None = None
     continuous_actions: bool = False
     observation_key: str | None = None
+    policy_observation_key: str | None = None
+    frame_stack: int | None = None
     columns: Mapping[str, Names] | None = None
     categorical: Names | None = None
     action_names: Names | None = None
@@ -36,6 +38,7 @@ class Options:
             raise InputError(f"columns is {self.columns!r}. Give a dict, such as {{'reward': 'profit'}}.")
         _check_count("--episode-limit", self.episode_limit, 10**12)
         _check_count("--action-count", self.action_count, MAX_ACTION_COUNT)
+        _check_count("--frame-stack", self.frame_stack, MAX_FRAME_STACK)
         for rivals in (
             ("one_step", "endings"),
             ("one_step", "episode_limit"),

@@ -2,42 +2,50 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from datamodules.errors import InputError
+from datamodules.frames import Frames, Observations, are_images
 from datamodules.log import Log
 from datamodules.readers import columns
 from datamodules.readers.d4rl import LOG_PROBS
+from datamodules.readers.frame_cache import FrameCache
+from datamodules.readers.observations import checked
 from datamodules.readers.options import Options
 from datamodules.spaces import ActionSpace, Box, Discrete
 
-VERSION = 1
+VERSION = 2  # which adds the three names below. A log that needs none is written as version 1.
+POLICY_STREAM = "policy_observations"
+FRAMES, NUMBERS = "frames/", "frame_numbers/"  # before a stream's name: its frames, and those of each image
 DESCRIPTION = "metadata/ope_bench/description"  # JSON: the version, the action space, names and warnings
 COMPLETE = "metadata/ope_bench/complete"  # a flag for each episode
 
 
-def read_saved(arrays: Mapping[str, Any], options: Options) -> Log:
+def read_saved(arrays: Mapping[str, Any], path: Path, options: Options) -> Log:
     description = json.loads(np.asarray(arrays[DESCRIPTION]).tobytes())
     if description["version"] > VERSION:
         raise InputError(
             f"The file has format version {description['version']}, but this ope-bench reads up to version "
             f"{VERSION}. Upgrade ope-bench."
         )
+    options.refuse("observation_key", "policy_observation_key", reason="The observations have no parts.")
     readers = {
         "rewards": columns.scalars,
         "actions": columns.action_rows,
-        "observations": columns.numbers,
-        "next_observations": columns.numbers,
         "terminals": columns.flags,
         "timeouts": columns.flags,
     }
     table = {name: read(name, columns.require(arrays, name)) for name, read in readers.items()}
+    streams = _stream(arrays, path, "observations")
+    if POLICY_STREAM in arrays or FRAMES + POLICY_STREAM in arrays:
+        streams |= _stream(arrays, path, POLICY_STREAM)
     space = columns.action_space("actions", table["actions"], _space(description), options)
     if LOG_PROBS in arrays:
         table[LOG_PROBS] = columns.log_probabilities(LOG_PROBS, arrays[LOG_PROBS], space)
-    columns.same_length(table)
+    columns.same_length({**table, **streams})
 
     last = np.flatnonzero(table["terminals"] | table["timeouts"])
     complete = columns.flags(COMPLETE, columns.require(arrays, COMPLETE))
@@ -46,13 +54,13 @@ def read_saved(arrays: Mapping[str, Any], options: Options) -> Log:
             f"'terminals' and 'timeouts' do not mark the {len(complete)} episodes that were saved. "
             "If you changed the arrays, delete the group 'metadata/ope_bench'."
         )
-    return Log.from_steps(
-        table["observations"],
+    log = Log.from_steps(
+        streams["observations"],
         table["actions"],
         table["rewards"],
         np.diff(last, prepend=-1),
         table["terminals"][last],
-        next_observations=table["next_observations"],
+        next_observations=streams["next_observations"],
         complete=complete,
         action_space=space,
         log_probs=table.get(LOG_PROBS),
@@ -61,6 +69,30 @@ def read_saved(arrays: Mapping[str, Any], options: Options) -> Log:
         observation_names=tuple(map(str, description.get("observation_names", ()))),
         action_names=tuple(map(str, description.get("action_names", ()))),
     )
+    if POLICY_STREAM not in streams:
+        return log
+    return log.with_policy_observations(streams[POLICY_STREAM], streams[f"next_{POLICY_STREAM}"])
+
+
+def _stream(arrays: Mapping[str, Any], path: Path, stream: str) -> dict[str, Observations]:
+    """The observations before and after each step, by name."""
+    names = (stream, f"next_{stream}")
+    with FrameCache([path], stream) as cache:
+
+        def read(name: str) -> Any:
+            array = checked(name, columns.require(arrays, name))
+            return cache.frames(name, array) if are_images(array) else array
+
+        if FRAMES + stream not in arrays:
+            return {name: read(name) for name in names}
+        frames = read(FRAMES + stream)
+        return {name: _images(frames, NUMBERS + name, read(NUMBERS + name)) for name in names}
+
+
+def _images(frames: Frames, name: str, numbers: np.ndarray) -> Frames:
+    outside = (numbers < 0) | (numbers >= len(frames))
+    columns.refuse_rows(name, numbers, outside, f"The file has {len(frames)} frames. Write it again.")
+    return Frames(frames.pixels, frames.numbers[numbers].reshape(len(numbers), -1))
 
 
 def _space(description: dict[str, Any]) -> ActionSpace:

@@ -32,6 +32,7 @@ def main(args: argparse.Namespace) -> int:
 def _lines(summary: dict[str, Any]) -> list[tuple[str, str]]:
     spread = "mean {mean:.6g}, standard deviation {std:.3g}, from {min:.6g} to {max:.6g}"
     episodes = "{episodes:,}: {terminated:,} terminated, {truncated:,} truncated"
+    second = summary["policy_observation_shape"]
     lines = [
         ("Format", summary["format"]),
         ("Episodes", (episodes + "; {final_observations:,} have their final observation").format(**summary)),
@@ -41,6 +42,7 @@ def _lines(summary: dict[str, Any]) -> list[tuple[str, str]]:
         ("Reward sum", f"{summary['reward_sum']:,.8g}"),
         ("Observations", f"{summary['observation_type']} of shape {tuple(summary['observation_shape'])}"),
         ("", _numbered(summary["observation_names"])),
+        ("Policies see", "" if second is None else f"a second stream, of shape {tuple(second)}"),
         ("Actions", _actions(summary["action_space"])),
         ("", _numbered(summary["action_names"])),
         ("Probabilities", "logged" if summary["has_probabilities"] else "not logged"),

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def add_log_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("log", metavar="LOG", help="a file, a Minari folder, or a D4RL or Minari name")
+    parser.add_argument("log", metavar="LOG", help="a file, a folder of episodes, or a D4RL or Minari name")
     add = parser.add_argument_group("reading the log").add_argument
     add("--endings", metavar="terminated|truncated", help="how the episodes ended, if the log does not say")
     add("--episode-limit", type=int, metavar="N", help="the time limit: shorter episodes terminated")
@@ -19,6 +19,12 @@ def add_log_arguments(parser: argparse.ArgumentParser) -> None:
     add("--action-count", type=int, metavar="N", help="the number of discrete actions, tried or not")
     add("--continuous-actions", action="store_true", help="whole-number actions are amounts, not choices")
     add("--observation-key", metavar="KEY", help="the part to read of observations that have several")
+    add(
+        "--policy-observation-key",
+        metavar="KEY",
+        help="another part, which policies read and estimators do not",
+    )
+    add("--frame-stack", type=int, metavar="N", help="frames to stack, for episode files of single frames")
     add = parser.add_argument_group("reading a table").add_argument
     add(
         "--column",

@@ -104,9 +104,10 @@ def test_the_first_saved_format_still_reads():
 
 
 def test_a_later_saved_format_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("datamodules.writer.VERSION", 2)
-    save_log(random_log(0), tmp_path / "log")
-    with pytest.raises(InputError, match="format version 2"):
+    monkeypatch.setattr("datamodules.writer.VERSION", 3)
+    log = random_log(0)
+    save_log(log.with_policy_observations(log.rewards, log.rewards), tmp_path / "log")
+    with pytest.raises(InputError, match="format version 3"):
         load_log(tmp_path / "log")
 
 

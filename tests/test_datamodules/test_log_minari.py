@@ -59,7 +59,7 @@ def test_jpeg_frames_beside_a_vector_need_a_choice(create):
         load_log(name)
     log = load_log(name, observation_key="camera")
     assert log.has_images
-    np.testing.assert_allclose(log.observations.astype(int), np.moveaxis(FRAMES, -1, 1), atol=3)
+    np.testing.assert_allclose(log.observations[:].astype(int), np.moveaxis(FRAMES, -1, 1), atol=3)
 
 
 def test_stacked_frames_stay_raw_and_combined_actions_are_numbered(create):
