@@ -80,7 +80,9 @@ class Spec:
             observation_shape=log.observation_shape,
             categorical=torch.tensor(categorical),
             categories=torch.tensor(categories, dtype=torch.float64),
-            is_one_hot=is_finite and (pairs_recur or _is_code(categories)),
+            is_one_hot=is_finite
+            and log.policy_observations is None
+            and (pairs_recur or _is_code(categories)),
             action_count=action_count,
             observations=Columns.of(flat),
             changes=Columns.of(flat[rows + 1] - flat[rows]),

@@ -116,7 +116,7 @@ class DualDICE(Estimator):
     @cached_property
     def _added_noise(self) -> Tensor:
         """(policies, 1, action size): the standard deviation that brings each policy's up to the least."""
-        observations = self.problem.data.observations
+        observations = self.problem.data.policy_observations
         observations = observations[:: math.ceil(len(observations) / 512)]
         variances = choices_at(self.problem.candidates, observations, 16, self.problem.seed).var(dim=0)
         least = self.least_noise * self.spec.actions.std.to(variances)

@@ -34,7 +34,7 @@ class DR(Estimator):
         require(clip is None or (len(clip) == 2 and clip[0] <= clip[1]), "clip", clip, "[lowest, highest]")
         self.save_hyperparameters()
         self.clip = clip
-        self.stages.update({"logger": ClonedLogger(), "q": FQE.from_settings(q or {})})
+        self.stages.update({"logger": ClonedLogger.from_settings({}), "q": FQE.from_settings(q or {})})
 
     def refusal(self, problem: Problem, candidate: Candidate) -> str | None:
         return no_ratio(problem, candidate) or super().refusal(problem, candidate)

@@ -70,6 +70,7 @@ class Estimator(Stage):
             return [
                 Estimate(n, None, "not_applicable", (str(r),)) for n, r in zip(names, refusals, strict=True)
             ]
+        self.to(self.problem.data.rows.device)  # a Trainer leaves it on the CPU
         with seeded(self.problem.seed, "estimate"):
             values, warnings = self.values()
         shared, coverage = self._training_warnings(), coverage_warnings(self.problem)
@@ -111,7 +112,7 @@ class Estimator(Stage):
         """Once it has trained, it refuses policies that act otherwise under the same names."""
         problem = self.problem
         if self.fitted_on is None or not any(stage.steps_done for stage in self.all_stages()):
-            probes = problem.data.starts[:8].cpu()
+            probes = problem.data.policy_starts[:8].cpu()
             choices = choices_at(problem.candidates, probes, draws=1, seed=0)
             self.fitted_on = {"log": problem.log.fingerprint, "probes": probes, "choices": choices}
             return

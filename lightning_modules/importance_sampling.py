@@ -23,7 +23,7 @@ class PDIS(Estimator):
 
     def __init__(self) -> None:
         super().__init__()
-        self.stages["logger"] = ClonedLogger()
+        self.stages["logger"] = ClonedLogger.from_settings({})
 
     def refusal(self, problem: Problem, candidate: Candidate) -> str | None:
         has_all_it_needs = problem.spec.has_probabilities

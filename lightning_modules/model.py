@@ -6,6 +6,8 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
+from datamodules.policies.candidate import Candidate
+from datamodules.problem import Problem
 from datamodules.seeding import seeded
 from datamodules.transitions import Batch
 from lightning_modules.dynamics import Dynamics, Likelihood, Prediction, Representation
@@ -54,10 +56,9 @@ class Model(Estimator):
         require(rollouts is None or rollouts >= 1, "rollouts", rollouts, "1 or more")
         self.save_hyperparameters()
         self.rollouts = rollouts
-        self.stages["endings"] = Endings()
-        self.stages["dynamics"] = Dynamics(
-            steps, batch_size, learning_rate, width, representation, likelihood, ensemble
-        )
+        shared = ("steps", "batch_size", "learning_rate", "width", "representation", "likelihood", "ensemble")
+        self.stages["endings"] = Endings.from_settings({})
+        self.stages["dynamics"] = Dynamics.from_settings({name: self.hparams[name] for name in shared})
 
     @property
     def dynamics(self) -> Dynamics:
@@ -71,6 +72,13 @@ class Model(Estimator):
     @property
     def purpose(self) -> str:
         return "settling"
+
+    def refusal(self, problem: Problem, candidate: Candidate) -> str | None:
+        if problem.data.has_policy_stream:
+            return (
+                "The policies read a second stream of observations, which a model does not predict. Use fqe."
+            )
+        return super().refusal(problem, candidate)
 
     def build(self) -> None:
         self.models = self.dynamics.network(self.copies * self.dynamics.ensemble)

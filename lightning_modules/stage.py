@@ -80,7 +80,11 @@ class Stage(LightningModule):
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
-        """An instance from settings that a user typed: their names and types are checked."""
+        """An instance from settings whose names and types are checked.
+
+        Make a stage's stages this way too: one made straight from an `__init__` saves that call's arguments
+        among its own hyperparameters, and then no other estimator shares its fit.
+        """
         return instantiate(cls, settings)
 
     @property

@@ -37,8 +37,10 @@ def make(
 def identity(stage: Stage) -> str:
     """A hash of what a stage does: its class, its settings, its stages, and its code if that is a user's."""
     kind = type(stage)
-    is_ours = kind.__module__.partition(".")[0] == "lightning_modules"
-    code = None if is_ours else _code_hash(kind)
+    theirs = (
+        c for c in kind.__mro__ if issubclass(c, Stage) and not c.__module__.startswith("lightning_modules.")
+    )
+    code = "".join(map(_code_hash, theirs)) or None
     parts = [identity(part) for part in stage.stages.values() if isinstance(part, Stage)]
     return digest([kind.__qualname__, code, repr(sorted(plain(stage.settings).items())), parts])
 

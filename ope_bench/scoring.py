@@ -70,7 +70,7 @@ class Scoring(Callback):
             return {}
         truths, data = start_values(self.task), estimator.problem.data
         with seeded(estimator.problem.seed, "estimate"):
-            values = estimator.values_from(torch.as_tensor(truths.observations).to(data.observations))
+            values = estimator.values_from(torch.as_tensor(truths.observations).to(data.starts))
         if values is None:
             return {}
         return {

@@ -12,38 +12,28 @@ estimators:
   - dr
   - repbm
   - repb_sde
-  - repbm_alpha_0.001
-  - repbm_alpha_0.01
-  - repbm_alpha_0.1
-  - repbm_alpha_1
-  - repbm_alpha_10
   - repb_sde_alpha_0.001
   - repb_sde_alpha_0.01
   - repb_sde_alpha_0.1
   - repb_sde_alpha_1
   - repb_sde_alpha_10
 variants:
-  repbm_alpha_0.001: repbm
-  repbm_alpha_0.01: repbm
-  repbm_alpha_0.1: repbm
-  repbm_alpha_1: repbm
-  repbm_alpha_10: repbm
   repb_sde_alpha_0.001: repb_sde
   repb_sde_alpha_0.01: repb_sde
   repb_sde_alpha_0.1: repb_sde
   repb_sde_alpha_1: repb_sde
   repb_sde_alpha_10: repb_sde
 only:
-  repbm_alpha_0.001: [cartpole/eps0.6]
-  repbm_alpha_0.01: [cartpole/eps0.6]
-  repbm_alpha_0.1: [cartpole/eps0.6]
-  repbm_alpha_1: [cartpole/eps0.6]
-  repbm_alpha_10: [cartpole/eps0.6]
   repb_sde_alpha_0.001: [cartpole/eps0.6]
   repb_sde_alpha_0.01: [cartpole/eps0.6]
   repb_sde_alpha_0.1: [cartpole/eps0.6]
   repb_sde_alpha_1: [cartpole/eps0.6]
   repb_sde_alpha_10: [cartpole/eps0.6]
+task_settings:
+  # The best α of the paper's grid by mean individual MSE, on eps0.4 with seeds 100 to 102.
+  cartpole: {repbm: {alpha: 0.1}}
+  acrobot: {repbm: {alpha: 0.01}}
+  hiv: {repbm: {alpha: 10}}
 settings:
   # The three objectives share the paper's network and loss, and all their training.
   model: &model
@@ -60,11 +50,6 @@ settings:
   fqe: &q {steps: 2000, target_rate: 0.4}
   dr: {q: *q}
   dualdice: {steps: 1500}
-  repbm_alpha_0.001: {alpha: 0.001}
-  repbm_alpha_0.01: {alpha: 0.01}
-  repbm_alpha_0.1: {alpha: 0.1}
-  repbm_alpha_1: {alpha: 1}
-  repbm_alpha_10: {alpha: 10}
   repb_sde_alpha_0.001: {alpha: 0.001}
   repb_sde_alpha_0.01: {alpha: 0.01}
   repb_sde_alpha_0.1: {alpha: 0.1}

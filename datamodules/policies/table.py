@@ -86,6 +86,8 @@ def read_table_policy(path: Path, log: Log | None) -> TablePolicy:
 
 def _features(log: Log) -> dict[str, Feature]:
     """By the names that a table may give them."""
+    if log.has_images or not isinstance(log.observations, np.ndarray):
+        raise InputError("A table of probabilities cannot tell images apart. Give a network or a function.")
     size = log.observations[0].size
     features: dict[str, Feature] = {}
     for column, name in enumerate(log.observation_names or (f"obs_{index}" for index in range(size))):

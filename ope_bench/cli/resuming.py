@@ -24,7 +24,8 @@ def fit_key(method: Stage, problem: Problem, config: Namespace) -> str:
     trainer = {
         name: value for name, value in config.trainer.as_dict().items() if name not in CHANGE_NO_NUMBER
     }
-    endings = problem.termination and problem.ends(problem.data.observations).nonzero().tolist()
+    arrivals = (batch.next_observations for batch in problem.data.chunks())
+    endings = problem.termination and [problem.ends(chunk).nonzero().tolist() for chunk in arrivals]
     facts = [problem.fingerprint, endings, identity(method), repr(trainer), str(config.ckpt_path)]
     return digest([*facts, version("ope-bench")])
 

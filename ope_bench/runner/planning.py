@@ -84,10 +84,16 @@ def _check_names(suite: Suite, tasks: Iterable[Task], folder: str) -> None:
             raise unknown("estimator under 'settings'", name, estimators)
     for name in suite.task_settings.keys() - {*names, *conf_files.shipped("task")}:
         raise unknown("task under 'task_settings'", name, {*names, *conf_files.shipped("task")})
-    shipped = [load_task(name) for name in conf_files.shipped("task")] if suite.datasets else []
+    shipped = [load_task(name) for name in conf_files.shipped("task")] if suite.datasets or suite.only else []
     datasets = {dataset for task in (*tasks, *shipped) for dataset in task.datasets}
     for name in set(suite.datasets) - datasets:
         raise unknown("dataset", name, datasets)
+    logs = {f"{task.name}/{dataset}" for task in (*tasks, *shipped) for dataset in task.datasets}
+    for name, kept_to in suite.only.items():
+        if name not in estimators:
+            raise unknown("estimator under 'only'", name, estimators)
+        for log in set(kept_to) - logs:
+            raise unknown("log under 'only'", log, logs)
     for task in tasks:
         targets = target_policies(task)
         for name in set(suite.policies) - targets.keys():

@@ -105,3 +105,11 @@ def test_a_model_that_explodes_has_diverged():
         "model", drift(5), [linear], settings={"steps": 9, "settling_steps": 1, "learning_rate": 1e12}
     )
     assert row.status == "diverged"
+
+
+def test_policies_that_read_a_second_stream():
+    """Networks see the toy's state, and the policy sees its opposite."""
+    log = dataclasses.replace(toy(), policy_observations=1 - toy().observations)
+    settings = {"steps": 400, "target_rate": 0.5}
+    assert value("fqe", log, lambda seen: seen, settings=settings) == pytest.approx(0.9 / 0.19, rel=0.02)
+    assert rows("model", log, [lambda seen: seen])[0].status == "not_applicable"

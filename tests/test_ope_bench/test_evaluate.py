@@ -6,7 +6,9 @@ import pytest
 
 import ope_bench
 from datamodules.writer import save_log
+from lightning_modules import Estimator
 from ope_bench.cli.main import main
+from ope_bench.estimators import identity, make
 from ope_bench.pipeline import Pipeline
 from tests.known_problems import always, drift, leaning, pushing, toy
 
@@ -172,3 +174,15 @@ def test_the_seed_alone_decides_the_numbers():
         ).estimates
 
     assert estimate(0) == estimate(0) != estimate(1)
+
+
+@pytest.mark.parametrize(
+    ("names", "stage"),
+    [
+        (["model", "repb_sde", "repbm"], "endings"),
+        (["model", "repb_sde"], "dynamics"),
+        (["is", "wdr"], "logger"),
+    ],
+)
+def test_a_stage_is_the_same_whoever_relies_on_it(names, stage):
+    assert len({identity(make(name, {}, Estimator).stages[stage]) for name in names}) == 1

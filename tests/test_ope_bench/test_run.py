@@ -91,6 +91,7 @@ def test_settings_come_in_layers(tmp_path):
         ("policies=[pooor]", "Did you mean 'poor'"),
         ("settings.fqee.steps=1", "Did you mean 'fqe'"),
         ("settings.fqe.stepz=1", "Did you mean 'steps'"),
+        ("only.fqe=[lqg/defalt]", "Did you mean 'lqg/default'"),
         ("seeds=[a]", r"seeds\[0\]"),
         ("seeds=[]", "at least one"),
         ("seeds=[0,", "Cannot read"),
