@@ -12,12 +12,16 @@ profiles:
         base: *pendulum
         mopo: *pendulum
         bc: {steps: 5000}
-      hopper: &falling
+      hopper:
         base: &locomotion {steps: 10000, learning_rate: 0.003, model_steps: 5000}
         repb_sde: &penalised {<<: *locomotion, penalty: 5.0}
         rp: *penalised
-        mopo: {<<: *locomotion, penalty: 1.0}
-      walker2d: *falling
+        mopo: {<<: *locomotion, penalty: 3.0}
+      walker2d:
+        base: &walker {<<: *locomotion, model_steps: 12000}
+        repb_sde: &penalised_walker {<<: *walker, penalty: 1.0}
+        rp: *penalised_walker
+        mopo: {<<: *walker, penalty: 0.25}
       halfcheetah:
         repb_sde: &lightly_penalised {<<: *locomotion, penalty: 0.5}
         rp: *lightly_penalised
@@ -58,6 +62,16 @@ profiles:
         rollout_every: 1000
         target_entropy: -3.0
       bc: {steps: 1500000, batch_size: 64, learning_rate: 0.001, widths: [256, 256], snapshots: 30}
-    task_settings:
-      walker2d:
-        mopo: {rollout_length: 1}
+      mopo_5_half: {penalty: 0.5}
+      mopo_5_5: {penalty: 5.0}
+      mopo_1_1: {rollout_length: 1}
+      mopo_1_2: {rollout_length: 1, penalty: 2.0}
+    # MOPO's authors chose a rollout length and a λ for each log.
+    estimators: [repb_sde, rp, base, mopo, mopo_5_half, mopo_5_5, mopo_1_1, mopo_1_2, bc]
+    variants: {mopo_5_half: mopo, mopo_5_5: mopo, mopo_1_1: mopo, mopo_1_2: mopo}
+    only:
+      mopo: [hopper/d4rl-random, hopper/d4rl-medium-replay, hopper/d4rl-medium-expert, halfcheetah/d4rl-medium-replay]
+      mopo_5_half: [halfcheetah/d4rl-random]
+      mopo_5_5: [walker2d/d4rl-medium, hopper/d4rl-medium, halfcheetah/d4rl-medium-expert]
+      mopo_1_1: [walker2d/d4rl-random, walker2d/d4rl-medium-replay, halfcheetah/d4rl-medium]
+      mopo_1_2: [walker2d/d4rl-medium-expert]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from datamodules.seeding import seeded
 from datamodules.transitions import Batch
 from lightning_modules.losses import beta_nll
-from lightning_modules.networks import tanh
+from lightning_modules.networks import Activation, tanh
 from lightning_modules.offline.members import Members
 from lightning_modules.offline.objectives import disagreement
 from lightning_modules.stage import Stage, require
@@ -26,7 +26,7 @@ class Ensemble(Stage):
     the fitted model. The elites are the members with the lowest of those errors.
     """
 
-    representation = staticmethod(tanh)
+    representation: Activation = staticmethod(tanh)
     weight_penalty = 1.0
 
     def __init__(
@@ -75,7 +75,8 @@ class Ensemble(Stage):
         resamples = self.split[1]
         picks = torch.randint(resamples.shape[1], (self.members, self.batch_size), device=resamples.device)
         observations, actions, targets = self._examples(resamples.gather(1, picks))
-        likelihood = beta_nll(*self.network(observations, actions), targets, beta=0).mean(dim=(1, 2)).sum()
+        means, log_variances = self.network(observations, actions)
+        likelihood = beta_nll(means, log_variances, targets, beta=0).mean(dim=(1, 2)).sum()
         return (
             likelihood + self.network.bounds_penalty() + self.weight_penalty * self.network.weight_penalty()
         )

@@ -75,7 +75,7 @@ class Learner(Stage):
     def test_step(self, starts: Tensor) -> None:
         """Nothing here can score a policy: a Callback with a simulator does."""
 
-    validation_step = test_step  # type: ignore[assignment]
+    validation_step = test_step
 
     def predict_step(self, starts: Tensor) -> Tensor:
         """An action drawn at each start state."""

@@ -59,7 +59,7 @@ def failed_rows(cell: Cell, reason: str) -> list[Row]:
 
 
 def publish(rows: Sequence[Row], suite: Suite, out: Path) -> None:
-    pages.publish([Outcome(**row) for row in rows], suite.variants.keys(), out)
+    pages.publish([Outcome(**row) for row in rows], suite, out)
 
 
 def without_noise(policy: NetworkPolicy) -> NetworkPolicy:

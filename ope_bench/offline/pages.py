@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -16,14 +16,15 @@ from ope_bench.leaderboard.markdown import _escape
 from ope_bench.leaderboard.terminal import _text
 from ope_bench.offline.outcome import FORMAT_VERSION, Outcome, to_csv
 from ope_bench.offline.sections import Section, sections
+from ope_bench.runner.suite import Suite
 
 
-def publish(outcomes: Sequence[Outcome], variants: Collection[str], out: Path) -> None:
+def publish(outcomes: Sequence[Outcome], suite: Suite, out: Path) -> None:
     write_text(out / "results.csv", to_csv(outcomes))
     document = {"format_version": FORMAT_VERSION, "cells": [asdict(outcome) for outcome in outcomes]}
     write_text(out / "leaderboard.json", json.dumps(document, indent=1, allow_nan=False) + "\n")
 
-    first, parts = outcomes[0], sections(outcomes, variants)
+    first, parts = outcomes[0], sections(outcomes, suite)
     heading = f"{first.suite}, profile {first.profile}"
     footer = f"Run with ope-bench {first.version} on {first.hardware}. results.csv has each cell's command."
     for name, content in (figure for part in parts for figure in part.figures.items()):
@@ -56,7 +57,7 @@ def _html(heading: str, parts: Sequence[Section], footer: str) -> str:
 
 
 def _show(heading: str, part: Section) -> None:
-    console, grid = Console(), Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    console, grid = Console(), Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
     for index, name in enumerate(part.table[0]):
         grid.add_column(
             _text(console, name), justify="left" if index < part.labels else "right", overflow="fold"

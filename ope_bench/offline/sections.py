@@ -1,11 +1,12 @@
 """What the pages say, in a form that Markdown, HTML and the terminal share."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from ope_bench.offline import figures, published
 from ope_bench.offline.outcome import Outcome
 from ope_bench.offline.summary import by_log, by_method, mean_of, sweep_of
+from ope_bench.runner.suite import Suite
 
 
 @dataclass
@@ -17,13 +18,14 @@ class Section:
     figures: dict[str, bytes] = field(default_factory=dict)  # by file name
 
 
-def sections(outcomes: Sequence[Outcome], variants: Collection[str]) -> list[Section]:
+def sections(outcomes: Sequence[Outcome], suite: Suite) -> list[Section]:
     """The first is the main table. Variants of RepB-SDE that make up a sweep of α are shown there alone."""
     swept = [each for on_log in by_log(outcomes).values() if len(sweep_of(on_log)) > 1 for each in on_log]
     only_swept = {
-        each.estimator for each in swept if each.estimator in variants and each.alpha_model is not None
+        each.estimator for each in swept if each.estimator in suite.variants and each.alpha_model is not None
     }
     main = [each for each in outcomes if each.estimator not in only_swept] or outcomes
+    main = [replace(each, estimator=_column(each, suite)) for each in main]
     parts = [
         Section(
             "Normalised scores",
@@ -50,6 +52,14 @@ def sections(outcomes: Sequence[Outcome], variants: Collection[str]) -> list[Sec
         header = ["Task", "Dataset", "Method", "Seed", "Reason"]
         parts.append(Section("Failures", "A failed seed voids its mean.", [header, *rows], labels=5))
     return [*parts, _published()]
+
+
+def _column(outcome: Outcome, suite: Suite) -> str:
+    """A variant that takes its method's place on a log takes its column too."""
+    method = suite.variants.get(outcome.estimator, outcome.estimator)
+    family = [name for name in suite.estimators if suite.variants.get(name, name) == method]
+    running = [name for name in family if suite.runs(name, outcome.task, outcome.dataset)]
+    return method if outcome.estimator in suite.only and len(running) == 1 else outcome.estimator
 
 
 def _scores(outcomes: Sequence[Outcome], column: str) -> list[list[str]]:

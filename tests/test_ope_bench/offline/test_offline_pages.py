@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ope_bench.offline.outcome import Outcome, to_csv
 from ope_bench.offline.pages import publish
+from ope_bench.runner.suite import Suite, load_suite
 
 
 def seeds(method, scores, task="pendulum", dataset="mixed", **more):
@@ -15,8 +16,8 @@ def seeds(method, scores, task="pendulum", dataset="mixed", **more):
     ]
 
 
-def pages(outcomes, folder, variants=()):
-    publish(outcomes, variants, folder)
+def pages(outcomes, folder, suite=None):
+    publish(outcomes, suite or Suite([], []), folder)
     return [(folder / f"leaderboard.{kind}").read_text(encoding="utf-8") for kind in ("md", "html", "json")]
 
 
@@ -26,7 +27,7 @@ def test_means_errors_and_the_sweep(tmp_path):
         *seeds("rp", [4.0, 6.0]),
         *seeds("strong", [1.0, 3.0], alpha_model=1.0, alpha_policy=1.0),
     ]
-    markdown, html, document = pages(outcomes, tmp_path, ["strong"])
+    markdown, html, document = pages(outcomes, tmp_path, Suite([], [], variants={"strong": "repb_sde"}))
     assert "| Task | Dataset | Seeds | repb_sde | rp | log |" in markdown
     assert "| pendulum | mixed | 2 | 15.0 ± 5.0 | 5.0 ± 1.0 | 30.0 |" in markdown
     assert "| pendulum | mixed | 1 | 1 | 2.0 ± 1.0 |" in markdown
@@ -50,6 +51,20 @@ def test_pages_are_written_when_every_cell_failed(tmp_path):
 def test_published_scores_stand_beside_those_on_d4rls_logs(tmp_path):
     markdown, *_ = pages(seeds("rp", [50.0], "walker2d", "d4rl-medium"), tmp_path)
     assert "| walker2d | d4rl-medium | 1 | 50.0 (56.3 ± 4.3) | 30.0 |" in markdown
+
+
+def test_each_d4rl_log_has_one_mopo_and_they_share_a_column(tmp_path):
+    suite = load_suite("offline-rl", ["profile=paper"])
+    outcomes = [
+        seeds(name, [7.0], task, dataset)[0]
+        for task in suite.tasks
+        for dataset in suite.datasets
+        for name in suite.only
+        if suite.runs(name, task, dataset)
+    ]
+    markdown, *_ = pages(outcomes, tmp_path, suite)
+    assert "| Task | Dataset | Seeds | mopo | log |" in markdown
+    assert len(outcomes) == markdown.count("| 1 | 7.0 (") == 12
 
 
 def test_results_keep_their_format():
