@@ -19,6 +19,7 @@ from datamodules.log import Log
 from datamodules.policies.candidate import Candidate, EndingRule, Policy
 from datamodules.seeding import seeded
 from datamodules.spec import Spec
+from datamodules.text import listed, printable
 from datamodules.transitions import Batches, Stretch, Transitions
 
 START_DRAWS = 8192  # actions drawn for each policy, over all start states
@@ -159,8 +160,15 @@ class Problem(LightningDataModule):
         """Refuse, before any training, a policy or a rule that does not fit the log."""
         # 37 rows, since a batch as long as it is wide would hide a transposed output.
         rows = torch.linspace(0, len(self.data.observations) - 1, 37, dtype=torch.float64).long()
-        with seeded(self.seed):
-            for candidate in self.candidates:
-                candidate.sample(self.data.policy_observations[rows])
+        try:
+            with seeded(self.seed):
+                for candidate in self.candidates:
+                    candidate.sample(self.data.policy_observations[rows])
+        except InputError as error:
+            named = {"observation": self.log.observation_names, "actions": self.log.action_names}
+            hints = [
+                f" The log's {part}: {printable(listed(names))}." for part, names in named.items() if names
+            ]
+            raise InputError("".join([str(error), *hints])) from error
         if self.termination is not None:
             self.ends(self.data.observations[rows])

@@ -46,7 +46,7 @@ class ClonedLogger(Stage):
         if log.log_probs is not None:
             return torch.tensor(log.log_probs, device=data.rows.device)
         if self.spec.is_tabular:
-            states = self.features.category(data.observations)[data.rows]
+            states = self.features.category(data.observations[data.rows])
             pairs = states * self.spec.action_count + data.actions
             return (pairs.bincount()[pairs] / states.bincount()[states]).log()
         scored = [

@@ -12,7 +12,7 @@ MOST_ENTRIES = 5_000_000  # of one policy's Q, over all the steps of a horizon
 
 def state_probabilities(problem: Problem, features: Features) -> tuple[Tensor, Tensor]:
     """An observation for each state, and the policies' probabilities there: (policies, states, actions)."""
-    states = features.category(problem.data.observations)
+    states = features.category(problem.data.observations[:])
     rows = states.new_zeros(len(features.categories))
     rows.scatter_reduce_(0, states, torch.arange(len(states), device=states.device), "amax")
     return problem.data.observations[rows], problem.choices[0][:, rows].double()

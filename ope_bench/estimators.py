@@ -18,6 +18,7 @@ def make(
     source: str, settings: Mapping[str, Any], base: type[AnyStage], folder: str = "estimator"
 ) -> AnyStage:
     """`source` is a name in conf/`folder`, a YAML file, `package.module.Class` or `FILE.py:Class`."""
+    defaults: dict[str, Any]
     if ("." in source and not source.lower().endswith((".yaml", ".yml"))) or ":" in source:
         class_path, defaults = source, {}
     else:

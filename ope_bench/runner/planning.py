@@ -28,7 +28,7 @@ def plan(suite: Suite, source: str, arguments: Sequence[str], out: Path) -> list
     experiment = importlib.import_module(EXPERIMENTS[suite.experiment])
     tasks = {name: load_task(name) for name in suite.tasks}
     _check_names(suite, tasks.values(), experiment.CONF_FOLDER)
-    methods = {}
+    methods: dict[tuple[str, str], dict[str, Any]] = {}
     for estimator in suite.estimators:
         for task in tasks.values():
             made_from, settings = (

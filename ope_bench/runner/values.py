@@ -26,7 +26,7 @@ def run_cell(cell: Cell) -> list[Row]:
     scoring.record(estimator, estimates, logger, "test/", step)
     logger.finalize("success")
     individual = scoring.individual_mse(estimator, estimates) if cell.individual_mse else {}
-    shared = provenance(cell) | {
+    shared: Row = provenance(cell) | {
         "seconds": round(seconds, 2),
         "logger_value": logger_value(problem),
         "gamma": problem.gamma,
@@ -51,12 +51,13 @@ def run_cell(cell: Cell) -> list[Row]:
 
 
 def failed_rows(cell: Cell, reason: str) -> list[Row]:
+    truths: dict[str, tuple[float | None, float | None]]
     try:
         known = {name: (truth.value, truth.standard_error) for name, truth in true_values(cell.task).items()}
         truths = {name: known[name] for name in cell.policies or known}
     except Exception:  # the simulator itself may be what failed
         truths = {"": (None, None)}
-    shared = provenance(cell) | {
+    shared: Row = provenance(cell) | {
         "status": "failed",
         "seconds": 0.0,
         "warnings": reason,

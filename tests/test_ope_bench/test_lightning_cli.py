@@ -5,7 +5,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from ope_bench import conf_files
 from ope_bench.cli.main import main
 
-SMALL = "-c task/lqg --data.task.datasets {default:{loggers:[logger],steps:400,time_limit:20}} --data.policies [poor,good]"
+SMALL = "-c task/lqg --data.task.datasets {default:{loggers:[logger],steps:400,time_limit:20}}"
+SMALL += " --data.policies [poor,good]"
 
 
 @pytest.fixture(autouse=True)
