@@ -59,7 +59,7 @@ profiles:
   # The paper gives no widths or numbers of steps: these are ours, at its learning rate.
   paper:
     datasets: [eps0.2, eps0.4, eps0.6]
-    seeds: [  # 200 repeats; those from 100 are kept for choosing settings
+    seeds: [  # 200 repeats; 100 to 199 are kept for choosing settings
       0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19,
       20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 34, 35, 36, 37, 38, 39,
       40, 41, 42, 43, 44, 45, 46, 47, 48, 49, 50, 51, 52, 53, 54, 55, 56, 57, 58, 59,

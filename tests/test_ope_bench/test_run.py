@@ -110,7 +110,8 @@ def test_light_commands_import_neither_torch_nor_lightning():
     program = """
 import sys
 from ope_bench.cli.main import main
-main(["--help"]), main(["list"]), main(["leaderboard", "nowhere"]), main(["inspect", "nowhere"]), main(["evaluate"])
+for command in ("--help", "list", "leaderboard nowhere", "inspect nowhere", "evaluate"):
+    main(command.split())
 sys.exit("torch" in sys.modules)"""
     finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert finished.returncode == 0
