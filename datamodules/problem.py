@@ -31,6 +31,7 @@ class Problem(LightningDataModule):
     Args:
         log: The episodes, from `load_log`.
         policies: Callables by name, from a batch of observations to a distribution or to actions.
+            Offline RL needs none.
         gamma: The discount, in [0, 1). With a horizon it may be 1.
         termination: From a batch of next observations to whether each ends its episode.
         seed: Fixes the batches, the policies' draws and the estimators' initial weights.
@@ -40,7 +41,7 @@ class Problem(LightningDataModule):
     def __init__(
         self,
         log: Log,
-        policies: Mapping[str, Policy],
+        policies: Mapping[str, Policy] | None = None,
         gamma: float = 0.99,
         termination: EndingRule | None = None,
         seed: int = 0,
@@ -50,11 +51,13 @@ class Problem(LightningDataModule):
         check_discount(gamma, horizon)
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise InputError(f"seed is {seed!r}. Give a whole number, 0 or more.")
-        if not isinstance(policies, Mapping) or not policies:
+        if policies is not None and not (isinstance(policies, Mapping) and policies):
             raise InputError("There is no policy to evaluate. Give a dict from names to policies.")
         self.log, self.gamma, self.termination, self.seed = log, float(gamma), termination, int(seed)
         self.horizon = None if horizon is None else int(horizon)
-        self.candidates = [Candidate(str(name), each, log.action_space) for name, each in policies.items()]
+        self.candidates = [
+            Candidate(str(name), each, log.action_space) for name, each in (policies or {}).items()
+        ]
         self.data = Transitions(log, torch.device("cpu"))
         self.plan: Sequence[Stretch] = ()  # the estimator sets it, as batch sizes are its own settings
         self._try_callables()

@@ -95,6 +95,8 @@ class Estimator(Stage):
     validation_step = test_step = predict_step  # type: ignore[assignment]
 
     def attach(self, problem: Problem) -> None:
+        if not problem.candidates:
+            raise InputError("There is no policy to evaluate. Give the Problem a dict of policies.")
         super().attach(problem)
         self._hold_to_its_fit()
 

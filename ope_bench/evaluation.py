@@ -50,7 +50,7 @@ def evaluate(
         InputError: For wrong input, before any training.
     """
     methods = _methods([estimators] if isinstance(estimators, str) else estimators, settings or {})
-    problem = Problem(load_log(log), policies, gamma, termination, seed, horizon)
+    problem = Problem(load_log(log), policies or {}, gamma, termination, seed, horizon)
     doubts = log_warnings(problem.log)
     key = problem.fingerprint  # calls every policy on every observation, so a fault there shows now
     rows = []

@@ -1,5 +1,6 @@
-"""Figures for TensorBoard. They bypass pyplot, so they need no display and leave no global state."""
+"""Shared figures. They bypass pyplot, so they need no display and leave no global state."""
 
+import io
 import math
 from collections.abc import Sequence
 
@@ -50,3 +51,16 @@ def estimate_against_truth(
                 parse_math=False,
             )
     return figure
+
+
+def as_png(figure: Figure) -> bytes:
+    """With one legend for all its panels."""
+    entries = {
+        label: handle
+        for axes in figure.axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(list(entries.values()), list(entries), loc="outside right upper", frameon=False)
+    image = io.BytesIO()
+    figure.savefig(image, format="png", metadata={"Software": None})
+    return image.getvalue()

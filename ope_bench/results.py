@@ -204,6 +204,8 @@ def _header(cells: list[str]) -> list[str]:
 
 
 def _require_columns(names: Iterable[str]) -> None:
+    if "normalised_score" in names:
+        raise InputError("these are offline RL's results. To add cells, run that suite with the same --out.")
     if missing := [name for name in _REQUIRED if name not in names]:
         raise InputError(
             f"the header lacks {', '.join(missing)}. The first row must be a results.csv's header."

@@ -11,6 +11,7 @@ from lightning_modules.offline.actor import Actor
 from lightning_modules.offline.ensemble import Ensemble
 from lightning_modules.offline.members import Members
 from lightning_modules.offline.sac import PenalisedSAC
+from lightning_modules.ranks import mean_over_ranks
 from lightning_modules.stage import require
 
 
@@ -21,7 +22,8 @@ def ipm(network: Members, actor: Actor, data: Transitions, rows: int, gamma: flo
     visited = torch.cat([batch.next_observations, observations])
     following, starting = network.represent(visited, actor(visited).rsample()).chunk(2, dim=1)
     logged = network.represent(observations, batch.actions)
-    square = flow_imbalance(logged, following, starting, batch.terminated, gamma).square().sum(dim=1)
+    imbalance = mean_over_ranks(flow_imbalance(logged, following, starting, batch.terminated, gamma))
+    square = imbalance.square().sum(dim=1)
     return square if squared else (square + 1e-12).sqrt()
 
 

@@ -11,7 +11,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 from ope_bench.leaderboard.cells import group
 from ope_bench.leaderboard.comparisons import ALPHA, BALANCED, BASELINE, VALUE, Comparison, Point
 from ope_bench.leaderboard.wording import one_line
-from ope_bench.offline.figures import _png
+from ope_bench.plots import as_png
 
 _MOST_COLUMNS = 3
 _MOST_LINEAR = 4  # a larger ratio would flatten those near 1
@@ -31,7 +31,7 @@ def draw(comparison: Comparison) -> bytes:
             axes.set_title(one_line(title))
             axes.set_ylabel("" if index % columns else f"{score} relative to {BASELINE}")
             _panel(axes, points, comparison)
-        return _png(figure)
+        return as_png(figure)
 
 
 def _panel(axes: Axes, points: list[Point], comparison: Comparison) -> None:

@@ -12,15 +12,15 @@ _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\
 
 
 def to_markdown(board: Leaderboard) -> str:
-    blocks = [f"# {_escape(wording.heading(board))}", " ".join(map(_escape, wording.legend(board)))]
+    blocks = [f"# {escaped(wording.heading(board))}", " ".join(map(escaped, wording.legend(board)))]
     for comparison in board.comparisons:
         title = comparison.kind.title
-        blocks += [f"## {title}", _escape(ratio_tables.caption(comparison, wording.profiles(board.overall)))]
+        blocks += [f"## {title}", escaped(ratio_tables.caption(comparison, wording.profiles(board.overall)))]
         blocks.append(f"![{title}]({ratio_tables.figure_name(comparison.kind)})")
         blocks.append(_grid(ratio_tables.grid(comparison), names=0))
     for table in (*board.summary, *board.tables):
-        blocks += [f"## {_escape(wording.title(table))}", _escape(wording.caption(table))]
-        blocks += [_ranking(table), "\n".join(f"- {_escape(note)}" for note in wording.footnotes(table))]
+        blocks += [f"## {escaped(wording.title(table))}", escaped(wording.caption(table))]
+        blocks += [_ranking(table), "\n".join(f"- {escaped(note)}" for note in wording.footnotes(table))]
 
     if found := remarks(board.overall):
         blocks += ["## Failures and warnings", "\n".join(map(_remark, found))]
@@ -43,14 +43,14 @@ def _ranking(table: Table) -> str:
 
 def _grid(rows: list[list[str]], names: int) -> str:
     """The first row is the header. The column at `names` is aligned left."""
-    header, *body = ([_escape(cell) for cell in row] for row in rows)
+    header, *body = ([escaped(cell) for cell in row] for row in rows)
     rule = [":--" if index == names else "--:" for index in range(len(header))]
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *body))
 
 
 def _remark(remark: Remark) -> str:
     places = (f"On {', '.join(logs)}: {where}" for where, logs in remark.places.items())
-    return "\n  - ".join(map(_escape, (f"- {remark.kind.capitalize()}: {remark.text}", *places)))
+    return "\n  - ".join(map(escaped, (f"- {remark.kind.capitalize()}: {remark.text}", *places)))
 
 
 def _score(entry: Entry, column: wording.Column) -> str:
@@ -58,5 +58,5 @@ def _score(entry: Entry, column: wording.Column) -> str:
     return column.spell(entry.scores[column.key]) + (f" ({interval})" if interval else "")
 
 
-def _escape(text: str) -> str:
+def escaped(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", html.escape(wording.one_line(text), quote=False))

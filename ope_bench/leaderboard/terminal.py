@@ -19,20 +19,24 @@ def show(board: Leaderboard) -> None:
     console = Console()
     for table in (*board.tables, *board.summary):
         console.print()
-        console.print(_text(console, wording.title(table), "bold"))
-        console.print(_text(console, wording.caption(table), "dim"))
+        console.print(plain_text(console, wording.title(table), "bold"))
+        console.print(plain_text(console, wording.caption(table), "dim"))
         if table.entries:
             console.print(_grid(console, table))
         for note in wording.footnotes(table):
-            console.print(_text(console, note))
+            console.print(plain_text(console, note))
         failures = [remark for remark in remarks(table) if remark.is_failure] if table.task else []
         for remark in failures[:_MOST_FAILURES]:
-            console.print(_text(console, f"{remark.kind.capitalize()}: {remark.where}: {remark.text}", "red"))
+            console.print(
+                plain_text(console, f"{remark.kind.capitalize()}: {remark.where}: {remark.text}", "red")
+            )
         if len(failures) > _MOST_FAILURES:
-            console.print(_text(console, f"leaderboard.md has {len(failures) - _MOST_FAILURES} more.", "red"))
+            console.print(
+                plain_text(console, f"leaderboard.md has {len(failures) - _MOST_FAILURES} more.", "red")
+            )
     console.print()
     for line in wording.legend(board):
-        console.print(_text(console, line, "dim"))
+        console.print(plain_text(console, line, "dim"))
 
 
 def _grid(console: Console, table: Table) -> Grid:
@@ -53,11 +57,11 @@ def _grid(console: Console, table: Table) -> Grid:
         is_name = header == "Estimator"
         grid.add_column(header, justify="left" if is_name else "right", no_wrap=not is_name, overflow="fold")
     for row in zip(*columns.values(), strict=True):
-        grid.add_row(*(_text(console, cell) for cell in row))
+        grid.add_row(*(plain_text(console, cell) for cell in row))
     return grid
 
 
-def _text(console: Console, text: str, style: str = "") -> Text:
+def plain_text(console: Console, text: str, style: str = "") -> Text:
     """Text that is never read as markup, and that the terminal's encoding can hold."""
     text = wording.one_line(text)
     if not console.encoding.startswith("utf"):

@@ -1,6 +1,5 @@
 """Learning curves, and the effect of α_M and α_π, as PNG."""
 
-import io
 import math
 from collections.abc import Sequence
 
@@ -10,6 +9,7 @@ from matplotlib.figure import Figure
 
 from ope_bench.offline.outcome import Outcome
 from ope_bench.offline.summary import Mean, by_log, by_method, mean_of, sweep_of
+from ope_bench.plots import as_png
 
 _MOST_COLUMNS = 4
 
@@ -24,7 +24,7 @@ def learning_curves(outcomes: Sequence[Outcome]) -> bytes:
                 share, (mean, error) = steps[:, 0] / steps.max(), np.array([Mean.of(at) for at in scores]).T
                 axes.plot(share, mean, ".-", color=colours[method], label=method)
                 axes.fill_between(share, mean - error, mean + error, color=colours[method], alpha=0.2, lw=0)
-    return _png(figure)
+    return as_png(figure)
 
 
 def alpha_sweep(outcomes: Sequence[Outcome]) -> bytes:
@@ -44,7 +44,7 @@ def alpha_sweep(outcomes: Sequence[Outcome]) -> bytes:
             if math.isfinite(error):
                 axes.axhspan(level - error, level + error, color="0.4", alpha=0.15, lw=0)
         axes.set_xticks(range(len(places)), [f"{place:g}" for place in places])
-    return _png(figure)
+    return as_png(figure)
 
 
 def _panels(outcomes: Sequence[Outcome], xlabel: str) -> tuple[Figure, list[tuple[Axes, list[Outcome]]]]:
@@ -59,15 +59,3 @@ def _panels(outcomes: Sequence[Outcome], xlabel: str) -> tuple[Figure, list[tupl
         axes.spines[["top", "right"]].set_visible(False)
         panels.append((axes, on_log))
     return figure, panels
-
-
-def _png(figure: Figure) -> bytes:
-    entries = {
-        label: handle
-        for axes in figure.axes
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(list(entries.values()), list(entries), loc="outside right upper", frameon=False)
-    image = io.BytesIO()
-    figure.savefig(image, format="png", metadata={"Software": None})
-    return image.getvalue()

@@ -12,8 +12,8 @@ from rich.console import Console
 from rich.table import Table
 
 from datamodules.storage import replacing, write_text
-from ope_bench.leaderboard.markdown import _escape
-from ope_bench.leaderboard.terminal import _text
+from ope_bench.leaderboard.markdown import escaped
+from ope_bench.leaderboard.terminal import plain_text
 from ope_bench.offline.outcome import FORMAT_VERSION, Outcome, to_csv
 from ope_bench.offline.sections import Section, sections
 from ope_bench.runner.suite import Suite
@@ -36,15 +36,15 @@ def publish(outcomes: Sequence[Outcome], suite: Suite, out: Path) -> None:
 
 
 def _markdown(heading: str, parts: Sequence[Section], footer: str) -> str:
-    blocks = [f"# {_escape(heading)}"]
+    blocks = [f"# {escaped(heading)}"]
     for part in parts:
         blocks += [f"## {part.title}", part.caption]
         if part.table:
-            header, *rows = ([_escape(cell) for cell in row] for row in part.table)
+            header, *rows = ([escaped(cell) for cell in row] for row in part.table)
             rule = [":--" if index < part.labels else "--:" for index in range(len(header))]
             blocks.append("\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows)))
         blocks += [f"![{part.title}]({name})" for name in part.figures]
-    return "\n\n".join([*blocks, _escape(footer)]) + "\n"
+    return "\n\n".join([*blocks, escaped(footer)]) + "\n"
 
 
 def _html(heading: str, parts: Sequence[Section], footer: str) -> str:
@@ -60,10 +60,12 @@ def _show(heading: str, part: Section) -> None:
     console, grid = Console(), Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
     for index, name in enumerate(part.table[0]):
         grid.add_column(
-            _text(console, name), justify="left" if index < part.labels else "right", overflow="fold"
+            plain_text(console, name), justify="left" if index < part.labels else "right", overflow="fold"
         )
     for row in part.table[1:]:
-        grid.add_row(*(_text(console, cell) for cell in row))
+        grid.add_row(*(plain_text(console, cell) for cell in row))
     console.print(
-        _text(console, f"{part.title}: {heading}", "bold"), grid, _text(console, part.caption, "dim")
+        plain_text(console, f"{part.title}: {heading}", "bold"),
+        grid,
+        plain_text(console, part.caption, "dim"),
     )
