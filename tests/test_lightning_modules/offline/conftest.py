@@ -17,8 +17,6 @@ def slide():
         following, rewards = actions.reshape(steps, 1).astype(np.float32), 1 - 10 * (states[:, 0] - 0.5) ** 2
         ended = termination(torch.from_numpy(following)).numpy() if termination else np.zeros(steps, bool)
         log = Log.from_steps(states, actions, rewards, np.ones(steps), ended, next_observations=following)
-            "idle": lambda observations: torch.tensor(actions[:1]).repeat_interleave(len(observations), 0)
-        }
         return Problem(log, gamma=0.9, termination=termination)
 
     return make
