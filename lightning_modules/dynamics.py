@@ -147,8 +147,6 @@ class Dynamics(Stage):
                 stacked.data[member] = own.data[0]
 
     def default_steps(self) -> int:
-        if self.spec.is_finite:
-            return 2000
         epochs, most = (50, 24_000) if self.is_large else (12, 6000)
         return min(max(math.ceil(epochs * self.spec.transitions / self.batch_size), 3000), most)
 

@@ -128,7 +128,7 @@ class Estimator(Stage):
             f"It may not have converged: {type(stage).__name__} trained for {stage.steps_done:,} steps, "
             f"where its default for this problem is {stage.default_steps():,}."
             for stage in self.all_stages()
-            if stage.steps_done < stage.default_steps()
+            if stage.is_needed and stage.steps_done < stage.default_steps()
         ]
 
     def _judged(self, name: str, value: float, warnings: list[str]) -> Estimate:

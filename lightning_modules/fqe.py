@@ -8,15 +8,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from datamodules.problem import Problem
 from datamodules.transitions import Batch
 from lightning_modules.action_values import ActionValues
 from lightning_modules.estimator import Estimator
 from lightning_modules.losses import bellman_target
 from lightning_modules.networks import move_towards, normalised_silu, steep_silu
 from lightning_modules.stage import require
-from lightning_modules.table import MOST_ENTRIES, TableValues
+from lightning_modules.table import TableValues, fits_a_table
 
 UNSETTLED_SHARE = 0.1  # of the values' scale: a mean Bellman residual that adds up to this is reported
+
+
+def values_at_starts(q: ActionValues | TableValues, problem: Problem, starts: Tensor) -> Tensor:
+    """(policies, starts): Q(s₀,π), with the whole horizon left."""
+    horizon = problem.horizon
+    steps_left = None if horizon is None else torch.full((len(starts),), horizon, device=starts.device)
+    draws = [q.expected(starts, draw, steps_left) for draw in problem.choices_at(starts)]
+    return torch.stack(draws).double().mean(dim=0)
 
 
 class FQE(Estimator):
@@ -47,8 +56,7 @@ class FQE(Estimator):
 
     @property
     def is_exact(self) -> bool:
-        entries = len(self.spec.categories) * self.spec.action_count * (self.spec.horizon or 1)
-        return self.exact_tables and self.spec.is_tabular and entries <= MOST_ENTRIES
+        return self.exact_tables and fits_a_table(self.spec)
 
     def build(self) -> None:
         if not self.is_exact:
@@ -100,10 +108,7 @@ class FQE(Estimator):
         return bellman_target(batch.rewards, next_values / len(draws), ends, self.spec.gamma)
 
     def values_from(self, starts: Tensor) -> Tensor:
-        q, horizon = self.fitted(), self.spec.horizon
-        steps_left = None if horizon is None else torch.full((len(starts),), horizon, device=starts.device)
-        draws = [q.expected(starts, draw, steps_left) for draw in self.problem.choices_at(starts)]
-        return torch.stack(draws).double().mean(dim=0)
+        return values_at_starts(self.fitted(), self.problem, starts)
 
     def values(self) -> tuple[Tensor, list[list[str]]]:
         values = self.values_from(self.problem.data.starts).mean(dim=1)

@@ -13,9 +13,11 @@ from datamodules.transitions import Batch
 from lightning_modules.dynamics import Dynamics, Likelihood, Prediction, Representation
 from lightning_modules.endings import Endings
 from lightning_modules.estimator import Estimator
+from lightning_modules.fqe import values_at_starts
 from lightning_modules.networks import copy_members
 from lightning_modules.simulation import Outcome, Simulation, rollout_length
 from lightning_modules.stage import require
+from lightning_modules.table import TableValues, fits_a_table
 
 ROLLOUT_STEPS = 300_000  # for each policy, by default
 OUTSIDE_SHARE = 0.1
@@ -35,6 +37,7 @@ class Model(Estimator):
         ensemble: How many models to fit, on bootstrap resamples if more than one. Values are their mean.
         settling_steps: By default a sixteenth of the likelihood fit's, and at least 500.
         rollouts: For each policy. By default as many as take 300,000 steps, and at least 256.
+        exact_tables: Model a log of few states and actions by its counts, with no network.
     """
 
     uses_ending_rule = True
@@ -51,11 +54,12 @@ class Model(Estimator):
         ensemble: int = 1,
         settling_steps: int | None = None,
         rollouts: int | None = None,
+        exact_tables: bool = True,
     ) -> None:
         super().__init__(settling_steps, batch_size, learning_rate / 10)
         require(rollouts is None or rollouts >= 1, "rollouts", rollouts, "1 or more")
         self.save_hyperparameters()
-        self.rollouts = rollouts
+        self.rollouts, self.exact_tables = rollouts, exact_tables
         shared = ("steps", "batch_size", "learning_rate", "width", "representation", "likelihood", "ensemble")
         self.stages["endings"] = Endings.from_settings({})
         self.stages["dynamics"] = Dynamics.from_settings({name: self.hparams[name] for name in shared})
@@ -80,7 +84,13 @@ class Model(Estimator):
             )
         return super().refusal(problem, candidate)
 
+    @property
+    def is_exact(self) -> bool:
+        return self.exact_tables and fits_a_table(self.spec)
+
     def build(self) -> None:
+        for stage in self.all_stages():
+            stage.is_needed = not self.is_exact
         self.models = self.dynamics.network(self.copies * self.dynamics.ensemble)
 
     def default_steps(self) -> int:
@@ -99,16 +109,20 @@ class Model(Estimator):
         )
 
     def values_from(self, starts: Tensor) -> Tensor:
+        if self.is_exact:
+            return values_at_starts(TableValues(self.problem), self.problem, starts)
         repeats = math.ceil(self._rollouts() / len(starts))
         outcomes = self._outcomes(starts.repeat_interleave(repeats, dim=0))
         return torch.stack([outcome.values.view(-1, repeats).mean(dim=1) for outcome in outcomes])
 
     def values(self) -> tuple[Tensor, list[list[str]]]:
         starts, rollouts = self.problem.data.starts, self._rollouts()
+        shared = self.stage("endings", Endings).warnings()
+        if self.is_exact:
+            return self.values_from(starts).mean(dim=1), [shared for _ in self.spec.policies]
         if len(starts) > 8 * rollouts and not self._is_solvable:
             starts = starts[torch.randperm(len(starts))[: 8 * rollouts]]
         outcomes = self._outcomes(starts.repeat_interleave(math.ceil(rollouts / len(starts)), dim=0))
-        shared = self.stage("endings", Endings).warnings()
         leaves = "In the model, {:.0%} of this policy's steps leave the range of the log's observations."
         warnings = [
             [*shared, *[leaves.format(each.outside)] * (each.outside > OUTSIDE_SHARE)] for each in outcomes

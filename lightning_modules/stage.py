@@ -35,6 +35,7 @@ class Stage(LightningModule):
 
     problem: Problem
     spec: Spec
+    is_needed = True  # a stage that relies on this one may find that it can do without
 
     def __init__(self, steps: int | None = None, batch_size: int = 256, learning_rate: float = 1e-3) -> None:
         super().__init__()
@@ -119,7 +120,7 @@ class Stage(LightningModule):
             self.build()
 
     def wanted_steps(self) -> int:
-        default = self.default_steps()
+        default = self.default_steps() if self.is_needed else 0
         return default and (self.steps or default)
 
     # Lightning's hooks
@@ -135,7 +136,7 @@ class Stage(LightningModule):
         groups = [
             {"stage": index, "peak": stage.learning_rate, "weight_decay": 0.0} | group
             for index, stage in enumerate(self.all_stages())
-            if stage.default_steps()
+            if stage.wanted_steps()
             for group in stage.parameter_groups()
         ]
         return torch.optim.AdamW(groups, fused=True) if groups else None

@@ -4,10 +4,15 @@ import torch
 from torch import Tensor
 
 from datamodules.problem import Problem
+from datamodules.spec import Spec
 from lightning_modules.features import Features
 
 GUESSED_STEPS = 0.1
 MOST_ENTRIES = 5_000_000  # of one policy's Q, over all the steps of a horizon
+
+
+def fits_a_table(spec: Spec) -> bool:
+    return spec.is_tabular and len(spec.categories) * spec.action_count * (spec.horizon or 1) <= MOST_ENTRIES
 
 
 def state_probabilities(problem: Problem, features: Features) -> tuple[Tensor, Tensor]:

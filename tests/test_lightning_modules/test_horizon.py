@@ -3,7 +3,7 @@ import pytest
 from tests.known_problems import always, chain, drift, leaning, loop, pushing, rows, toy, value
 
 FQE = {"exact_tables": False, "steps": 800, "target_rate": 0.5, "widths": [32, 32], "batch_size": 128}
-MODEL = {"steps": 300, "settling_steps": 30, "width": 32, "learning_rate": 1e-2}
+MODEL = {"exact_tables": False, "steps": 300, "settling_steps": 30, "width": 32, "learning_rate": 1e-2}
 
 
 @pytest.mark.parametrize(("horizon", "truth"), [(1, 0), (2, 0.72), (3, 1.368)])
@@ -15,7 +15,7 @@ def test_the_toys_first_steps(estimator, horizon, truth):
 
 
 @pytest.mark.parametrize(
-    ("estimator", "settings"), [("fqe", {}), ("wdr", {}), ("fqe", FQE), ("model", MODEL)]
+    ("estimator", "settings"), [("fqe", {}), ("wdr", {}), ("fqe", FQE), ("model", {}), ("model", MODEL)]
 )
 def test_an_undiscounted_sum_longer_than_the_logs_episodes(estimator, settings):
     assert value(estimator, toy(), leaning(0.8), 1.0, settings, horizon=11) == pytest.approx(8, rel=0.02)

@@ -24,7 +24,14 @@ from tests.known_problems import (
     values,
 )
 
-SHORT = {"steps": 300, "settling_steps": 30, "width": 32, "learning_rate": 1e-2, "batch_size": 128}
+SHORT = {
+    "exact_tables": False,
+    "steps": 300,
+    "settling_steps": 30,
+    "width": 32,
+    "learning_rate": 1e-2,
+    "batch_size": 128,
+}
 
 
 def countdown(complete=True):
@@ -44,6 +51,12 @@ def past_three(observations):
 @pytest.mark.parametrize(("log", "policy", "truth"), [(toy(), leaning(0.8), 7.2), (loop(), always(0), 10)])
 def test_known_values(estimator, log, policy, truth):
     assert value(estimator, log, policy, settings=SHORT) == pytest.approx(truth, rel=0.01)
+
+
+@pytest.mark.parametrize("estimator", ["model", "repb_sde"])
+def test_a_table_is_modelled_by_its_counts(estimator):
+    (row,) = rows(estimator, toy(), [leaning(0.8)])
+    assert (row.value, row.warnings) == (pytest.approx(7.2), [])
 
 
 def test_the_ending_step_keeps_its_reward():
