@@ -43,7 +43,7 @@ class FQE(Estimator):
         self,
         steps: int | None = None,
         batch_size: int = 256,
-        learning_rate: float = 8e-3,
+        learning_rate: float = 5e-3,
         widths: Sequence[int] = (64, 64),
         target_rate: float = 0.2,
         exact_tables: bool = True,
@@ -66,8 +66,9 @@ class FQE(Estimator):
     def network(self) -> ActionValues:
         returns = self.spec.returns_to_go
         scale = max(returns.std.item(), 0.1 * abs(returns.mean.item()))
-        # A norm on the last layer bounds Q off the data. One on the first would bend straight lines.
-        activations = [*[steep_silu] * (len(self.widths) - 1), normalised_silu]
+        # Norms bound Q off the data. But an early one bends the straight lines along a continuous action.
+        early = normalised_silu if self.spec.action_count else steep_silu
+        activations = [*[early] * (len(self.widths) - 1), normalised_silu]
         return ActionValues(self.spec, self.widths, activations, 0.1, returns.mean.item(), scale)
 
     def default_steps(self) -> int:
