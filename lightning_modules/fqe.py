@@ -74,7 +74,7 @@ class FQE(Estimator):
     def default_steps(self) -> int:
         if self.is_exact:
             return 0
-        return min(max(2500, math.ceil(8 * self.memory / self.target_rate)), 200_000)
+        return min(max(4000, math.ceil(8 * self.memory / self.target_rate)), 200_000)
 
     @property
     def memory(self) -> float:

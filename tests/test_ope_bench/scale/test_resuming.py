@@ -137,12 +137,9 @@ def fit_command(bench, folder, estimator, *flags):
     return read_checkpoint(root / "last.ckpt")["state_dict"] if status == 0 else status
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [("fqe", "--model.exact_tables=false"), ("bestdice", "--model.exact_tables=false"), ("repb_sde",)],
-    ids=lambda arguments: arguments[0],
-)
-def test_the_same_fit_command_goes_on(arguments, bench, trace, always_saving):
+@pytest.mark.parametrize("estimator", ["fqe", "bestdice", "repb_sde"])
+def test_the_same_fit_command_goes_on(estimator, bench, trace, always_saving):
+    arguments = (estimator, "--model.exact_tables=false")
     unbroken = fit_command(bench, "unbroken", *arguments)
     trace.taken, trace.stops = 0, {2, 7}
     assert [fit_command(bench, "broken", *arguments) for _ in range(2)] == [130, 130]

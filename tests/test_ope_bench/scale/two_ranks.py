@@ -127,7 +127,7 @@ def learns_alike(name):
 
 def report(folder):
     two = ["--trainer.devices=2", "--trainer.accelerator=cpu"]
-    configs = ["-c", str(folder / "task.yaml"), "-c", "estimator/repb_sde", "--model.rollouts=4"]
+    configs = ["-c", str(folder / "task.yaml"), "-c", "estimator/repb_sde", "--model.exact_tables=false"]
     fit = ["fit", *configs, *two, "--trainer.max_steps=10", f"--trainer.default_root_dir={folder}/fit"]
     with mock.patch("torch.save", wraps=torch.save) as save:
         statuses = [main(fit)]
