@@ -143,16 +143,13 @@ class Model(Estimator):
         for index, policy in enumerate(self.problem.candidates):
             if index < self.copies:
                 simulations = [self._simulation(index, member) for member in range(self.dynamics.ensemble)]
-            with seeded(
-                self.problem.seed, "rollouts"
-            ):  # the same noise for all, which steadies their differences
-                values, outside = zip(
-                    *(
-                        s.solve(index, starts) if self._is_solvable else s.roll_out(policy, starts)
-                        for s in simulations
-                    ),
-                    strict=True,
-                )
+            # The same noise for all the policies, which steadies their differences.
+            with seeded(self.problem.seed, "rollouts"):
+                by_member = [
+                    each.solve(index, starts) if self._is_solvable else each.roll_out(policy, starts)
+                    for each in simulations
+                ]
+            values, outside = zip(*by_member, strict=True)
             outcomes.append(Outcome(torch.stack(values).mean(dim=0), fmean(outside)))
         return outcomes
 

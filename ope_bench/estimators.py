@@ -3,15 +3,13 @@
 import inspect
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from datamodules.errors import InputError
 from datamodules.policies.programs import load_name
 from datamodules.storage import digest, file_sha256
-from lightning_modules.stage import Stage
+from lightning_modules.stage import AnyStage, Stage
 from ope_bench import conf_files
-
-AnyStage = TypeVar("AnyStage", bound=Stage)
 
 
 def make(
