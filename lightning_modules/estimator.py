@@ -17,18 +17,39 @@ from lightning_modules.stage import Stage
 from lightning_modules.table import Table
 
 Status = Literal["ok", "diverged", "not_applicable", "failed"]
+Trust = Literal["high", "medium", "low"]
 
 DIVERGED_BEYOND = 10  # times the largest return that the log's rewards allow
 
 
+@dataclass(frozen=True)
+class Part:
+    """One method's value for one policy, and its share in a blend."""
+
+    estimator: str
+    value: float | None
+    weight: float
+
+
 @dataclass
 class Estimate:
-    """One policy's value. Unless `status` is "ok", there is none, and `warnings` says why."""
+    """One policy's value. Unless `status` is "ok", there is none, and `warnings` says why.
+
+    Args:
+        trust: `warnings` holds the reasons if it is not "high".
+        draws: Equally likely values, given the log. They are joint: the i-th of every policy belong together.
+        logger_draws: The same for the logging policy.
+        parts: What a blend was made of.
+    """
 
     policy: str
     value: float | None
     status: Status = "ok"
     warnings: tuple[str, ...] = ()
+    trust: Trust | None = None
+    draws: tuple[float, ...] = ()
+    logger_draws: tuple[float, ...] = ()
+    parts: tuple[Part, ...] = ()
 
 
 class Estimator(Stage):
@@ -49,6 +70,10 @@ class Estimator(Stage):
     def values_from(self, starts: Tensor) -> Tensor | None:
         """(policies, starts): the value from each observation, if the method has one."""
         return None
+
+    def explanation(self) -> list[str]:
+        """After `estimate`: what it chose and why, if it had a choice."""
+        return []
 
     def refusal(self, problem: Problem, candidate: Candidate) -> str | None:
         """Why the method does not apply to this policy on this log, if it does not."""
