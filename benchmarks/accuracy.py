@@ -6,17 +6,22 @@ python -m benchmarks.accuracy lqg rare-endings real-pendulum --estimators fqe mo
 import argparse
 import math
 import time
+from collections.abc import Callable
+from functools import partial
 
 import ope_bench
-from benchmarks import problems
+from benchmarks import dot, problems
 from ope_bench import scores
 
-OTHERS = {"rare-endings": problems.rare_endings, "real-pendulum": problems.real_pendulum}
+OTHERS: dict[str, Callable[[int], problems.Known]] = {
+    "rare-endings": problems.rare_endings,
+    "real-pendulum": problems.real_pendulum,
+} | {name: partial(dot.dot, **options) for name, options in dot.VARIANTS.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("problems", nargs="+", help=f"tasks, or {' or '.join(OTHERS)}")
+    parser.add_argument("problems", nargs="+", help=f"tasks, or {', '.join(OTHERS)}")
     parser.add_argument("--estimators", nargs="+", default=["fqe", "model"])
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
@@ -32,7 +37,7 @@ def main() -> None:
             )
             values = [math.nan if row.value is None else row.value for row in report.estimates]
             error, seconds = scores.normalised_rmse(values, known.truths), time.process_time() - start
-            print(f"  {estimator:<12}RMSE {error:.1%} of the spread, {seconds:.0f} CPU s", flush=True)
+            print(f"  {estimator:<16}RMSE {error:.1%} of the spread, {seconds:.0f} CPU s", flush=True)
 
 
 if __name__ == "__main__":
