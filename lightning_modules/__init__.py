@@ -6,6 +6,7 @@ from lightning_modules.doubly_robust import DR, WDR
 from lightning_modules.estimator import Estimate, Estimator
 from lightning_modules.fqe import FQE, ClassicFQE
 from lightning_modules.importance_sampling import IS, PDIS, WPDIS
+from lightning_modules.magic import MAGIC
 from lightning_modules.model import Model
 from lightning_modules.repb_sde import RepBSDE
 from lightning_modules.repbm import RepBM
@@ -14,6 +15,7 @@ __all__ = [
     "DR",
     "FQE",
     "IS",
+    "MAGIC",
     "PDIS",
     "WDR",
     "WPDIS",

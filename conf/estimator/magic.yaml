@@ -1,0 +1,3 @@
+# The blend of FQE and weighted doubly robust returns with the least estimated error
+model:
+  class_path: lightning_modules.MAGIC
