@@ -3,7 +3,7 @@
 import os
 from dataclasses import asdict
 
-from datamodules.errors import unknown
+from datamodules.errors import InputError, unknown
 from datamodules.problem import Problem
 from ope_bench.tasks.endings import ending_rule as rule_of
 from ope_bench.tasks.logs import task_log
@@ -18,7 +18,7 @@ class TaskDataModule(Problem):
         task: What `-c task/NAME` fills in.
         dataset: By default, the task's first.
         seed: Draws the log and seeds the training. By default, that of `seed_everything`, or 0.
-        policies: The targets to evaluate. By default, all.
+        policies: The targets to evaluate. By default, all that the dataset is for.
         ending_rule: Whether model-based estimators are given the task's ending rule.
     """
 
@@ -33,10 +33,16 @@ class TaskDataModule(Problem):
         task = task_from_dict(asdict(task))  # checks it
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
         targets = target_policies(task)
-        for name in set(policies or ()) - targets.keys():
-            raise unknown(f"{task.name} policy", name, targets)
         dataset = dataset or next(iter(task.datasets))
-        chosen = {name: targets[name] for name in policies or targets}
+        allowed = task.dataset(dataset).targets or list(targets)
+        for name in {*(policies or ()), *allowed} - targets.keys():
+            raise unknown(f"{task.name} policy", name, targets)
+        chosen = {name: targets[name] for name in policies or allowed if name in allowed}
+        if not chosen:
+            raise InputError(
+                f"The dataset '{dataset}' of {task.name} is for {allowed} alone, not for {policies}. "
+                "Choose another dataset, or leave out 'policies'."
+            )
         rule = rule_of(task) if ending_rule else None
         super().__init__(task_log(task, dataset, seed), chosen, task.gamma, rule, seed)
         self.task = task

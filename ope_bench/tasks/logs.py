@@ -45,7 +45,8 @@ def log_recipe(task: Task, dataset: str, seed: int) -> str:
         origin: object = file_sha256(path) if path.is_file() else wanted.source
     else:
         loggers = [policy.fingerprint for policy in logging_policies(task, dataset)]
-        origin = [GENERATOR_VERSION, ROLLOUT_VERSION, asdict(wanted), loggers, int(seed)]
+        settings = {key: value for key, value in asdict(wanted).items() if key != "targets"}
+        origin = [GENERATOR_VERSION, ROLLOUT_VERSION, settings, loggers, int(seed)]
     targets = {name: policy.fingerprint for name, policy in target_networks(task).items()}
     return digest([origin, simulator_recipe(task), targets, task.gamma, task.horizon])
 

@@ -19,6 +19,7 @@ class Dataset:
         episodes: Or its size in episodes.
         time_limit: Episodes are truncated after this many steps.
         source: A log's path, or the name of a D4RL dataset.
+        targets: The policies that are evaluated on this log. By default, all.
     """
 
     loggers: list[str] = field(default_factory=list)
@@ -27,6 +28,7 @@ class Dataset:
     episodes: int = 0
     time_limit: int = 1000
     source: str = ""
+    targets: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -34,7 +36,8 @@ class Training:
     """How `train_policies` makes a task's policies.
 
     Args:
-        algorithm: `ppo` or `fqi` for discrete actions, `sac` for continuous ones; empty to train nothing.
+        algorithm: `ppo` or `fqi` for discrete actions, `sac` for continuous ones, and `ppo` too on
+            dm_control; empty to train nothing. The keys from `shares` on are for dm_control alone.
         steps: Simulator steps to train for.
         time_limit: Training episodes are cut after this many steps.
         snapshots: How many evenly spaced copies of the policy mark the path of the training.
@@ -44,6 +47,13 @@ class Training:
         hidden: The widths of the hidden layers.
         seed: Seeds the training and the rollouts.
         settings: Further arguments of stable-baselines3's class, or those of fitted Q-iteration.
+        shares: Names of targets, and for each its share of the best undiscounted return on the path.
+        loggers: The same, for policies that make logs and are no targets.
+        logger_noise: The least standard deviation of a logger's Gaussian, before its tanh.
+        envs: Training episodes that run side by side.
+        shaping: The weight of a dense measure of progress, which is added to the training's rewards.
+        eased_starts: The share of training episodes that start part of the way to an upright pose.
+        distil_steps: Images from which policies on pixels learn to read the state.
     """
 
     algorithm: str = ""
@@ -56,6 +66,13 @@ class Training:
     hidden: list[int] = field(default_factory=lambda: [32, 32])
     seed: int = 0
     settings: dict[str, Any] = field(default_factory=dict)
+    shares: dict[str, float] = field(default_factory=dict)
+    loggers: dict[str, float] = field(default_factory=dict)
+    logger_noise: float = 0.6
+    envs: int = 32
+    shaping: float = 0.0
+    eased_starts: float = 0.0
+    distil_steps: int = 30_000
 
 
 @dataclass
