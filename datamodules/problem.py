@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -18,9 +19,9 @@ from datamodules.frames import Frames
 from datamodules.log import Log
 from datamodules.policies.candidate import Candidate, EndingRule, Policy
 from datamodules.seeding import seeded
-from datamodules.spec import Spec
+from datamodules.spec import Columns, Spec
 from datamodules.text import listed, printable
-from datamodules.transitions import Batches, Stretch, Transitions
+from datamodules.transitions import Batches, Stretch, Transitions, chunk_size
 
 START_DRAWS = 8192  # actions drawn for each policy, over all start states
 
@@ -65,7 +66,13 @@ class Problem(LightningDataModule):
     @cached_property
     def spec(self) -> Spec:
         names = tuple(candidate.name for candidate in self.candidates)
-        return Spec.of(self.log, names, self.gamma, self.horizon, self.termination is not None)
+        spec = Spec.of(self.log, names, self.gamma, self.horizon, self.termination is not None)
+        if not self.log.has_images:
+            return spec
+        # Each pixel is a column. A random sample serves: an even one could fall in step with the episodes.
+        count = chunk_size(self.data.observations)
+        rows = np.sort(np.random.default_rng(0).integers(len(self.log.observations), size=count))
+        return replace(spec, observations=Columns.of(self.log.observations[rows].reshape(count, -1)))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -105,12 +112,22 @@ class Problem(LightningDataModule):
         """The policies at each episode's start, with more draws: (draws, policies, episodes, width)."""
         return self._many_choices(self.data.policy_starts)
 
-    def choices_at(self, starts: Tensor) -> Tensor:
-        """The policies at these observations. With a second stream, they are known only at `data.starts`."""
+    def choices_at(self, starts: Tensor, policy_starts: Tensor | None = None) -> Tensor:
+        """The policies at these observations, where `policy_starts` holds their second stream, if any."""
+        if policy_starts is not None:
+            wanted = (len(starts), *self.data.policy_observations.shape[1:])
+            if policy_starts.shape != wanted:
+                raise InputError(
+                    f"policy_starts has shape {tuple(policy_starts.shape)}. Give shape {wanted}: "
+                    "what the policies see at each start."
+                )
+            return self._many_choices(policy_starts.to(starts.device, self.data.policy_observations.dtype))
         if not self.data.has_policy_stream:
             return self._many_choices(starts)
         if not torch.equal(starts, self.data.starts):
-            raise InputError("The policies read a second stream, so they cannot act on other observations.")
+            raise InputError(
+                "The policies read a second stream, which is not known here. Give it as policy_starts."
+            )
         return self.start_choices
 
     def _many_choices(self, starts: Tensor) -> Tensor:

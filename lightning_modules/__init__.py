@@ -10,13 +10,20 @@ from lightning_modules.magic import MAGIC
 from lightning_modules.model import Model
 from lightning_modules.repb_sde import RepBSDE
 from lightning_modules.repbm import RepBM
+from lightning_modules.representation.bcrl import BCRL
+from lightning_modules.representation.curl import CURL
+from lightning_modules.representation.spr import SPR
+from lightning_modules.representation.state_features import RandomFeatures
 
 __all__ = [
+    "BCRL",
+    "CURL",
     "DR",
     "FQE",
     "IS",
     "MAGIC",
     "PDIS",
+    "SPR",
     "WDR",
     "WPDIS",
     "Behaviour",
@@ -26,6 +33,7 @@ __all__ = [
     "Estimate",
     "Estimator",
     "Model",
+    "RandomFeatures",
     "RepBM",
     "RepBSDE",
 ]

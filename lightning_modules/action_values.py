@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from datamodules.discount import total_weight
 from datamodules.spec import Spec
 from lightning_modules.features import Features, joined
+from lightning_modules.images.encoders import ImageSettings
 from lightning_modules.networks import Activation, StackedMlp
 
 
@@ -15,6 +16,7 @@ class ActionValues(nn.Module):
     """It has an output for each discrete action, and takes a continuous action as an input.
 
     Under a horizon it also takes the number of steps left. Outputs are `centre` + `scale` × the network's.
+    The policies share one encoder of images.
     """
 
     def __init__(
@@ -25,10 +27,11 @@ class ActionValues(nn.Module):
         last_gain: float = 1.0,
         centre: float = 0.0,
         scale: float = 1.0,
+        images: ImageSettings | None = None,
     ) -> None:
         super().__init__()
         self.spec, self.centre, self.scale = spec, centre, scale
-        self.features = Features(spec)
+        self.features = Features(spec, images)
         inputs = self.features.observation_size + (0 if spec.action_count else self.features.action_size)
         sizes = [inputs + (2 if spec.horizon else 0), *widths, spec.action_count or 1]
         self.mlp = StackedMlp(len(spec.policies), sizes, activation, last_gain)

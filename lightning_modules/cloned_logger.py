@@ -12,14 +12,15 @@ from datamodules.policies.tanh_normal import TanhNormal
 from datamodules.spaces import Box
 from datamodules.transitions import Batch
 from lightning_modules.features import Features
+from lightning_modules.images.stage import ImageStage
 from lightning_modules.networks import StackedMlp, normalised_silu, tanh
-from lightning_modules.stage import Stage
 
 EPOCHS = 30
+IMAGE_EPOCHS = 3  # an encoder soon learns the actions' noise by heart
 PILED_SHARE = 0.01  # of actions within 0.1% of the range's ends: they were squashed or clipped
 
 
-class ClonedLogger(Stage):
+class ClonedLogger(ImageStage):
     """Maximum likelihood of the logged actions: counts, a categorical, a Gaussian, or a squashed one."""
 
     def __init__(self, steps: int | None = None, batch_size: int = 256, learning_rate: float = 3e-3) -> None:
@@ -27,7 +28,7 @@ class ClonedLogger(Stage):
         self.save_hyperparameters()
 
     def build(self) -> None:
-        self.features = Features(self.spec)
+        self.features = Features(self.spec, None if self.spec.has_probabilities else self.images)
         if self.default_steps():
             outputs = self.spec.action_count or 2 * self.features.action_size
             self.mlp = StackedMlp(1, [self.features.observation_size, 64, 64, outputs], normalised_silu, 0.1)
@@ -35,7 +36,8 @@ class ClonedLogger(Stage):
     def default_steps(self) -> int:
         if self.spec.has_probabilities or self.spec.is_tabular:
             return 0
-        return min(math.ceil(EPOCHS * self.spec.transitions / self.batch_size) + 200, 6000)
+        epochs = IMAGE_EPOCHS if self.sees_images else EPOCHS
+        return min(math.ceil(epochs * self.spec.transitions / self.batch_size) + 200, 6000)
 
     def loss(self, batch: Batch) -> Tensor:
         return -self._distribution(batch.observations).log_prob(self.inside(batch.actions)).mean()

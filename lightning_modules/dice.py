@@ -20,6 +20,7 @@ from datamodules.problem import Problem
 from datamodules.transitions import Batch
 from lightning_modules.action_values import ActionValues
 from lightning_modules.estimator import Estimator
+from lightning_modules.images.stage import ImageStage
 from lightning_modules.losses import ascending, bellman_target, dice_lagrangian
 from lightning_modules.stage import require
 from lightning_modules.table import Table
@@ -30,7 +31,7 @@ COLLAPSED_SPREAD = 0.05
 MASS_ERROR = 0.2
 
 
-class DualDICE(Estimator):
+class DualDICE(ImageStage, Estimator):
     """Gives mean ζ·r/(1−γ) at the saddle point, min over ν and max over ζ, of
 
         (1−γ)·mean ν(s₀,π) + mean[ζ·(γ·m·ν(s′,π) − ν(s,a)) − ζ²/2].
@@ -44,6 +45,7 @@ class DualDICE(Estimator):
             deviation, is given more. A deterministic policy has no ratios, and the saddle point none either.
         widths: Of the hidden layers of ν and of ζ.
         exact_tables: Solve a log of few states and actions in closed form, with no network.
+        images: The fields of `ImageSettings`, for a log of images.
     """
 
     def __init__(
@@ -56,8 +58,9 @@ class DualDICE(Estimator):
         least_noise: float = 0.3,
         widths: Sequence[int] = (64, 64),
         exact_tables: bool = True,
+        images: dict[str, Any] | None = None,
     ) -> None:
-        super().__init__(steps, batch_size, learning_rate)
+        super().__init__(steps, batch_size, learning_rate, images)
         require(ratio_rate > 0, "ratio_rate", ratio_rate, "a number above 0")
         require(weight_decay >= 0, "weight_decay", weight_decay, "0 or more")
         require(min(widths, default=0) >= 1, "widths", widths, "one or more widths, each 1 or more")
@@ -77,19 +80,25 @@ class DualDICE(Estimator):
     def build(self) -> None:
         if self.default_steps():
             scale = math.sqrt(self.length)
-            self.nu = ActionValues(self.spec, self.widths, silu, last_gain=0.1, scale=scale)
-            self.zeta = ActionValues(self.spec, self.widths, silu, last_gain=0.1, centre=1.0)
+            self.nu = ActionValues(
+                self.spec, self.widths, silu, last_gain=0.1, scale=scale, images=self.images
+            )
+            self.zeta = ActionValues(
+                self.spec, self.widths, silu, last_gain=0.1, centre=1.0, images=self.images
+            )
 
     def default_steps(self) -> int:
         if self.is_exact or self.spec.horizon:
             return 0
-        return min(max(1500, round(30 * self.spec.effective_horizon)), 6000)
+        least = self.image_steps(share=0.5) if self.sees_images else 1500
+        return min(max(least, round(30 * self.spec.effective_horizon)), 6000)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        return [
+        groups = [
             {"params": list(self.nu.parameters()), "weight_decay": self.weight_decay, "betas": BETAS},
             {"params": list(self.zeta.parameters()), "peak": self.ratio_rate, "betas": BETAS},
         ]
+        return self.with_encoders_apart(groups)
 
     def ratios(self, batch: Batch) -> Tensor:
         return self.zeta(batch.observations, batch.actions)
@@ -99,6 +108,7 @@ class DualDICE(Estimator):
         return torch.zeros_like(batch.rewards)
 
     def loss(self, batch: Batch) -> Tensor:
+        batch = self.shifted(batch)
         gamma, choices = self.spec.gamma, self.problem.next_choices(batch.steps, self.steps_done)
         next_values = self._nu_under_policies(batch.next_observations, choices)
         targets = bellman_target(self.bonus(batch), next_values, batch.terminated, gamma)

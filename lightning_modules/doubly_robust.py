@@ -27,6 +27,7 @@ class DR(Estimator):
         clip: The lowest and highest log-ratio of one step. Clipping adds a bias; DOPE uses [−6, 2].
     """
 
+    takes_images = True
     normalises = False
 
     def __init__(self, q: dict[str, Any] | None = None, clip: list[float] | None = None) -> None:

@@ -59,6 +59,7 @@ class Estimator(Stage):
     """
 
     uses_ending_rule = False
+    takes_images = False
     learns_from_transitions = True  # False if it only reweights logged rewards
     progress_checks = 10  # how often it is worth scoring during training
     fitted_on: dict[str, Any] | None = None
@@ -67,8 +68,11 @@ class Estimator(Stage):
         """Each policy's value, in the log's reward units, and each policy's warnings."""
         raise NotImplementedError
 
-    def values_from(self, starts: Tensor) -> Tensor | None:
-        """(policies, starts): the value from each observation, if the method has one."""
+    def values_from(self, starts: Tensor, policy_starts: Tensor | None = None) -> Tensor | None:
+        """(policies, starts): the value from each observation, if the method has one.
+
+        `policy_starts` is what the policies see there, if they read a second stream.
+        """
         return None
 
     def explanation(self) -> list[str]:
@@ -77,8 +81,8 @@ class Estimator(Stage):
 
     def refusal(self, problem: Problem, candidate: Candidate) -> str | None:
         """Why the method does not apply to this policy on this log, if it does not."""
-        if problem.log.has_images:
-            return "It does not take image observations."
+        if problem.log.has_images and not self.takes_images:
+            return "It does not take image observations. Use dreamer for a model of them, or fqe or bcrl."
         if problem.spec.transitions == 0:
             return "No step of the log has a known outcome: add next observations or endings."
         return None

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from datamodules.spec import Columns, Spec
+from lightning_modules.images.encoders import ImageEncoder, ImageSettings, has_images
 
 
 class Scale(nn.Module):
@@ -31,7 +32,10 @@ class Scale(nn.Module):
 
 
 class Features(nn.Module):
-    """Observations become standardised vectors, or one-hot if they are one of a few values."""
+    """Observations become standardised vectors, or one-hot if they are one of a few values.
+
+    Given `images`, it holds an encoder for a log of images.
+    """
 
     categories: Tensor
     categorical: Tensor
@@ -39,12 +43,15 @@ class Features(nn.Module):
     boundaries: Tensor
     order: Tensor
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, images: ImageSettings | None = None) -> None:
         super().__init__()
         self.is_one_hot, self.action_count = spec.is_one_hot, spec.action_count
         self.observation_scale, self.action_scale = Scale(spec.observations), Scale(spec.actions)
         self.observation_size = len(spec.categories if spec.is_one_hot else spec.categorical)
         self.action_size = spec.action_count or len(spec.actions.mean)
+        self.encoder = None
+        if images and has_images(spec):
+            self.encoder, self.observation_size = ImageEncoder(spec, images), images.size
 
         # A category is found by its projection on a random line.
         generator = torch.Generator().manual_seed(0)
@@ -61,7 +68,15 @@ class Features(nn.Module):
         columns = observations.reshape(len(observations), -1).index_select(1, self.categorical)
         return self.order[torch.bucketize(columns.double() @ self.projection, self.boundaries)]
 
+    def encoded(self, observations: Tensor) -> Tensor:
+        """What may stand for these observations from here on, so that an image is encoded only once."""
+        return (
+            self.encoder(observations) if self.encoder and observations.dtype == torch.uint8 else observations
+        )
+
     def of_observations(self, observations: Tensor) -> Tensor:
+        if self.encoder:
+            return self.encoded(observations)
         if self.is_one_hot:
             return one_hot(self.category(observations), self.observation_size).float()
         return self.observation_scale(observations.reshape(len(observations), -1))

@@ -12,6 +12,7 @@ from datamodules.problem import Problem
 from datamodules.transitions import Batch
 from lightning_modules.action_values import ActionValues
 from lightning_modules.estimator import Estimator
+from lightning_modules.images.stage import ImageStage
 from lightning_modules.losses import bellman_target
 from lightning_modules.networks import move_towards, normalised_silu, steep_silu
 from lightning_modules.stage import require
@@ -20,15 +21,18 @@ from lightning_modules.table import TableValues, fits_a_table
 UNSETTLED_SHARE = 0.1  # of the values' scale: a mean Bellman residual that adds up to this is reported
 
 
-def values_at_starts(q: ActionValues | TableValues, problem: Problem, starts: Tensor) -> Tensor:
+def values_at_starts(
+    q: ActionValues | TableValues, problem: Problem, starts: Tensor, policy_starts: Tensor | None = None
+) -> Tensor:
     """(policies, starts): Q(s₀,π), with the whole horizon left."""
     horizon = problem.horizon
     steps_left = None if horizon is None else torch.full((len(starts),), horizon, device=starts.device)
-    draws = [q.expected(starts, draw, steps_left) for draw in problem.choices_at(starts)]
+    encoded = q.features.encoded(starts)
+    draws = [q.expected(encoded, draw, steps_left) for draw in problem.choices_at(starts, policy_starts)]
     return torch.stack(draws).double().mean(dim=0)
 
 
-class FQE(Estimator):
+class FQE(ImageStage, Estimator):
     """Minimises mean (Q(s,a) − r − γ·m·Q̄(s′,π))², and gives mean Q̄(s₀,π). Q̄ trails Q.
 
     Le, Voloshin and Yue, "Batch Policy Learning under Constraints", 2019.
@@ -37,6 +41,7 @@ class FQE(Estimator):
         widths: Of each policy's hidden layers.
         target_rate: The share of the way that Q̄ moves towards Q at each step.
         exact_tables: Solve a log of few states and actions exactly, with no network.
+        images: The fields of `ImageSettings`, for a log of images.
     """
 
     def __init__(
@@ -47,8 +52,9 @@ class FQE(Estimator):
         widths: Sequence[int] = (64, 64),
         target_rate: float = 0.2,
         exact_tables: bool = True,
+        images: dict[str, Any] | None = None,
     ) -> None:
-        super().__init__(steps, batch_size, learning_rate)
+        super().__init__(steps, batch_size, learning_rate, images)
         require(0 < target_rate <= 1, "target_rate", target_rate, "a number in (0, 1]")
         require(min(widths, default=0) >= 1, "widths", widths, "one or more widths, each 1 or more")
         self.save_hyperparameters()
@@ -69,12 +75,13 @@ class FQE(Estimator):
         # Norms bound Q off the data. But an early one bends the straight lines along a continuous action.
         early = normalised_silu if self.spec.action_count else steep_silu
         activations = [*[early] * (len(self.widths) - 1), normalised_silu]
-        return ActionValues(self.spec, self.widths, activations, 0.1, returns.mean.item(), scale)
+        return ActionValues(self.spec, self.widths, activations, 0.1, returns.mean.item(), scale, self.images)
 
     def default_steps(self) -> int:
         if self.is_exact:
             return 0
-        return min(max(4000, math.ceil(8 * self.memory / self.target_rate)), 200_000)
+        least = self.image_steps() if self.sees_images else 4000
+        return min(max(least, math.ceil(8 * self.memory / self.target_rate)), 200_000)
 
     @property
     def memory(self) -> float:
@@ -85,7 +92,7 @@ class FQE(Estimator):
         move_towards(self.target, self.q, self.target_rate)
 
     def loss(self, batch: Batch) -> Tensor:
-        steps_left = self._random_steps_left(batch)
+        batch, steps_left = self.shifted(batch), self._random_steps_left(batch)
         with torch.no_grad():
             target = self.backed_up(self.target, batch, steps_left, [self.steps_done])
         low, high = self.spec.return_range
@@ -105,11 +112,12 @@ class FQE(Estimator):
         if steps_left is not None:
             ends, then_left = ends | (steps_left == 1), steps_left - 1
         choices = (self.problem.next_choices(batch.steps, draw) for draw in draws)
-        next_values: Any = sum(q.expected(batch.next_observations, each, then_left) for each in choices)
+        following = q.features.encoded(batch.next_observations)
+        next_values: Any = sum(q.expected(following, each, then_left) for each in choices)
         return bellman_target(batch.rewards, next_values / len(draws), ends, self.spec.gamma)
 
-    def values_from(self, starts: Tensor) -> Tensor:
-        return values_at_starts(self.fitted(), self.problem, starts)
+    def values_from(self, starts: Tensor, policy_starts: Tensor | None = None) -> Tensor:
+        return values_at_starts(self.fitted(), self.problem, starts, policy_starts)
 
     def values(self) -> tuple[Tensor, list[list[str]]]:
         values = self.values_from(self.problem.data.starts).mean(dim=1)
@@ -154,13 +162,17 @@ class ClassicFQE(FQE):
         learning_rate: float = 3e-4,
         widths: Sequence[int] = (256, 256),
         target_rate: float = 0.005,
+        images: dict[str, Any] | None = None,
     ) -> None:
-        super().__init__(steps, batch_size, learning_rate, widths, target_rate, exact_tables=False)
+        super().__init__(
+            steps, batch_size, learning_rate, widths, target_rate, exact_tables=False, images=images
+        )
 
     def network(self) -> ActionValues:
         rewards, horizon = self.spec.rewards, self.spec.effective_horizon
         centre = 0.0 if self.spec.ending_share else rewards.mean.item() * horizon
-        return ActionValues(self.spec, self.widths, torch.relu, 0.003, centre, rewards.std.item() * horizon)
+        scale = rewards.std.item() * horizon
+        return ActionValues(self.spec, self.widths, torch.relu, 0.003, centre, scale, self.images)
 
     def default_steps(self) -> int:
         return min(math.ceil(5 * self.memory / self.target_rate), 1_000_000)

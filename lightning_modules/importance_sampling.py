@@ -18,6 +18,7 @@ class PDIS(Estimator):
     """Per step: the mean over episodes of Σ γᵗ·wₜ·rₜ."""
 
     learns_from_transitions = False
+    takes_images = True
     normalises = False
     weighs_whole_episodes = False
 

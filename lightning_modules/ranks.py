@@ -3,7 +3,7 @@
 A term that is not a mean over rows, such as the IPM, would otherwise change with the batch of each rank.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -43,8 +43,17 @@ class _Sum(torch.autograd.Function):
         return _Sum.apply(gradient)
 
 
+def sum_over_ranks(local: Tensor) -> Tensor:
+    return local if _count() == 1 else _Sum.apply(local)
+
+
 def mean_over_ranks(local: Tensor) -> Tensor:
     return local if _count() == 1 else _Sum.apply(local) / _count()
+
+
+def share_of_rank(parts: Sequence[Tensor]) -> Sequence[Tensor]:
+    """This rank's parts of some work. Each part goes to exactly one rank."""
+    return parts if _count() == 1 else parts[distributed.get_rank() :: _count()]
 
 
 def joined_over_ranks(local: Tensor, dim: int) -> Tensor:

@@ -1,0 +1,3 @@
+# Bellman-complete features, then LSPE
+model:
+  class_path: lightning_modules.BCRL

@@ -1,0 +1,3 @@
+# Contrastive features, then LSPE
+model:
+  class_path: lightning_modules.CURL

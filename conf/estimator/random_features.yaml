@@ -1,0 +1,3 @@
+# An untrained encoder, then LSPE
+model:
+  class_path: lightning_modules.RandomFeatures

@@ -1,0 +1,1 @@
+"""Estimators that learn features, freeze them, and solve for Q by LSPE."""

@@ -1,0 +1,152 @@
+"""The base of the estimators that run LSPE on frozen features."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from datamodules.transitions import Batch, chunk_size
+from lightning_modules.estimator import Estimate, Estimator
+from lightning_modules.images.stage import ImageStage
+from lightning_modules.ranks import share_of_rank, sum_over_ranks
+from lightning_modules.representation.lspe import Solution, Statistics, solve
+from lightning_modules.representation.networks import StateActionFeatures
+from lightning_modules.stage import require
+
+NEXT_DRAWS = 8  # of a continuous action, for its expected features
+MOST_ROWS = 1024  # at a time
+UNSETTLED_SHARE = 0.01  # of the values' scale
+MOST_GROWTH = 10  # of an error, over the steps of a horizon
+
+
+class LSPE(ImageStage, Estimator):
+    """A subclass gives `network`, and the `loss` that trains it. Then Q = θᵀφ, and the value is mean Q(s₀,π).
+
+    Args:
+        iterations: Of LSPE. By default 1,000, or more for a discount above 0.99. A horizon takes its place.
+        cutoff: LSPE leaves out the directions where Σ is below this share of its largest eigenvalue.
+        theta_bound: On ‖θ‖, in the log's reward units.
+    """
+
+    progress_checks = 4
+
+    def __init__(
+        self,
+        steps: int | None,
+        batch_size: int,
+        learning_rate: float,
+        iterations: int | None,
+        cutoff: float,
+        theta_bound: float | None,
+        images: dict[str, Any] | None,
+    ) -> None:
+        super().__init__(steps, batch_size, learning_rate, images)
+        require(iterations is None or iterations >= 1, "iterations", iterations, "1 or more")
+        require(0 < cutoff < 1, "cutoff", cutoff, "a number in (0, 1)")
+        require(theta_bound is None or theta_bound > 0, "theta_bound", theta_bound, "a number above 0")
+        self.iterations, self.cutoff, self.theta_bound = iterations, cutoff, theta_bound
+
+    def network(self) -> StateActionFeatures:
+        raise NotImplementedError
+
+    def build(self) -> None:
+        self.phi = self.network()
+        self._solved: tuple[object, Solution] | None = None
+
+    def default_steps(self) -> int:
+        return self.image_steps() if self.sees_images else 3000
+
+    def reward_loss(self, predicted: Tensor, batch: Batch) -> Tensor:
+        """The squared error of (members, batch) predictions of the standardised reward, for each member."""
+        rewards = self.spec.rewards
+        return (predicted - (batch.rewards - rewards.mean.item()) / rewards.std.item()).square().mean(dim=1)
+
+    def solution(self) -> Solution:
+        """LSPE on the features as they are now. It waits for no other rank."""
+        return self._solution(across_ranks=False)
+
+    def predict_step(self, starts: Tensor) -> list[Estimate]:
+        if not self.trainer.sanity_checking and not all(self.refusals(self.problem)):
+            self._solution(across_ranks=self.trainer.world_size > 1)  # every rank comes by here
+        return super().predict_step(starts)
+
+    validation_step = test_step = predict_step  # type: ignore[assignment]
+
+    def values_from(self, starts: Tensor, policy_starts: Tensor | None = None) -> Tensor:
+        solution = self.solution()
+        features = self._features_under(starts, self.problem.choices_at(starts, policy_starts))
+        values = (features.cpu().double() @ solution.weights[..., None])[..., 0]
+        return values.masked_fill(self._diverged(solution)[:, None], math.nan).to(starts.device)
+
+    def values(self) -> tuple[Tensor, list[list[str]]]:
+        solution = self.solution()
+        values = solution.values[:, -1].masked_fill(self._diverged(solution), math.inf)
+        return values, [self._warnings(solution, policy) for policy in range(len(values))]
+
+    @torch.no_grad()
+    def _solution(self, across_ranks: bool) -> Solution:
+        state = (self.problem, self.steps_done)
+        if self._solved is None or self._solved[0] != state:
+            problem, spec = self.problem, self.spec
+            self.to(problem.data.rows.device)  # a Trainer leaves it on the CPU
+            starts = self._features_under(problem.data.starts, problem.start_choices).double().mean(dim=1)
+            iterations = spec.horizon or self.iterations or max(1000, round(10 * spec.effective_horizon))
+            means = self._statistics(across_ranks)
+            self._solved = state, solve(means, starts, spec.gamma, iterations, self.cutoff, self.theta_bound)
+        return self._solved[1]
+
+    def _statistics(self, across_ranks: bool) -> Statistics:
+        """Means over the whole log, in one pass."""
+        data = self.problem.data
+        chunks = data.usable.split(min(MOST_ROWS, chunk_size(data.observations)))
+        sums = [torch.zeros_like(each) for each in self._sums(data.usable[:1])]
+        for steps in share_of_rank(chunks) if across_ranks else chunks:
+            torch._foreach_add_(sums, list(self._sums(steps)))
+        return Statistics(*((sum_over_ranks(s) if across_ranks else s) / len(data.usable) for s in sums))
+
+    def _sums(self, steps: Tensor) -> Statistics:
+        problem, data = self.problem, self.problem.data
+        # Most next observations are the following step's own, and are encoded once.
+        rows, places = torch.stack([data.rows[steps], data.rows[steps] + 1]).unique(return_inverse=True)
+        states = self.phi.states(data.observations[rows])
+        draws = range(min(NEXT_DRAWS, len(problem.choices)))
+        next_states = states[:, places[1]]
+        following: Any = sum(self.phi.expected(next_states, problem.next_choices(steps, d)) for d in draws)
+        following = (following / len(draws)).masked_fill(data.terminated[steps, None], 0.0)
+        return Statistics.of(
+            self.phi(states[:, places[0]], data.actions[steps]), following, data.rewards[steps]
+        )
+
+    @torch.no_grad()
+    def _features_under(self, observations: Tensor, choices: Tensor) -> Tensor:
+        """(policies, observations, width), averaged over the draws of `choices`."""
+        states = self.phi.states(observations)
+        total: Any = sum(self.phi.expected(states, draw).double() for draw in choices)
+        return total / len(choices)
+
+    def _diverged(self, solution: Solution) -> Tensor:
+        horizon = self.spec.horizon
+        return ~(solution.spectral_radius < (MOST_GROWTH ** (1 / horizon) if horizon else 1))
+
+    def _warnings(self, solution: Solution, policy: int) -> list[str]:
+        values, radius = solution.values[policy], solution.spectral_radius[policy].item()
+        if math.isnan(radius):
+            return ["Its features are not finite. Lower learning_rate."]
+        if self._diverged(solution)[policy]:
+            return [
+                f"LSPE's spectral radius is {radius:.4f}, so errors grow with each iteration: after "
+                f"{len(values):,} the value was {values[-1]:.4g}. The log may not cover what this policy does."
+            ]
+        warnings = []
+        if self.theta_bound and solution.weights[policy].norm() > 0.999 * self.theta_bound:
+            warnings.append("θ is held at theta_bound, which biases the value.")
+        returns = self.spec.returns_to_go
+        last_move = (values[-1] - (values[-2] if len(values) > 1 else 0)).item()
+        scale = max(returns.std.item(), abs(returns.mean.item()))
+        if not self.spec.horizon and abs(last_move) * radius / (1 - radius) > UNSETTLED_SHARE * scale:
+            warnings.append(
+                f"It has not converged: LSPE's spectral radius is {radius:.4f}, and its last iteration moved "
+                f"the value by {last_move:+.3g}. Raise iterations."
+            )
+        return warnings

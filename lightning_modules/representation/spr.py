@@ -1,0 +1,90 @@
+"""Self-predictive features, then LSPE."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from datamodules.transitions import Batch
+from lightning_modules.networks import StackedMlp, move_towards, normalised_relu, tanh
+from lightning_modules.representation.losses import direction_distance
+from lightning_modules.representation.state_features import SelfSupervised
+from lightning_modules.stage import require
+
+WEIGHT = 5
+WIDTH = 128
+
+
+class SPR(SelfSupervised):
+    """Trains an encoder, and a model of its steps under the logged actions, to predict later encodings.
+
+    Schwarzer et al., "Data-Efficient Reinforcement Learning with Self-Predictive Representations", 2021.
+
+    Args:
+        lookahead: How many steps it predicts.
+        target_rate: The share of the way that the trailing encoder moves at each step.
+        reward_weight: Of the error of a reward that is linear in φ. 0 leaves it out.
+        noise: In place of a shift, a vector gets this much noise, as a share of its standard deviation.
+        iterations: Of LSPE. By default 1,000, or more for a discount above 0.99. A horizon takes its place.
+        cutoff: LSPE leaves out the directions where Σ is below this share of its largest eigenvalue.
+        theta_bound: On ‖θ‖, in the log's reward units.
+        images: The fields of `ImageSettings`, for a log of images.
+    """
+
+    def __init__(
+        self,
+        steps: int | None = None,
+        batch_size: int = 256,
+        learning_rate: float = 3e-3,
+        lookahead: int = 5,
+        target_rate: float = 0.025,
+        reward_weight: float = 1.0,
+        noise: float = 0.1,
+        iterations: int | None = None,
+        cutoff: float = 1e-9,
+        theta_bound: float | None = None,
+        images: dict[str, Any] | None = None,
+    ) -> None:
+        shared = (target_rate, reward_weight, noise, iterations, cutoff, theta_bound, images)
+        super().__init__(steps, batch_size, learning_rate, *shared)
+        require(lookahead >= 1, "lookahead", lookahead, "1 or more")
+        self.save_hyperparameters()
+        self.lookahead = lookahead
+
+    def build(self) -> None:
+        super().build()
+        size = self.phi.size
+        self.transition = StackedMlp(1, [size + self.phi.inputs.action_size, WIDTH, size], normalised_relu)
+        self.projection, self.predictor = nn.Linear(size, size), nn.Linear(size, size)
+        self.target_projection = copy.deepcopy(self.projection).requires_grad_(False)
+
+    def default_steps(self) -> int:
+        """On images half of BCRL's rows cost as much, since each has more to encode."""
+        return self.image_steps(share=0.5) if self.sees_images else super().default_steps()
+
+    def before_step(self) -> None:
+        super().before_step()
+        move_towards(self.target_projection, self.projection, self.target_rate)
+
+    def own_loss(self, states: Tensor, batch: Batch) -> Tensor:
+        data = self.problem.data
+        steps, are_known = self.steps_ahead(batch.steps)
+        predicted = []
+        for actions in self.phi.inputs.of_actions(data.actions[steps]):
+            states = tanh(states + self.transition(torch.cat([states, actions], dim=1))[0])
+            predicted.append(states)
+        following = self.viewed(self.target, data.observations[data.rows[steps].flatten() + 1])
+        distances = direction_distance(
+            self.predictor(self.projection(torch.cat(predicted))), self.target_projection(following)
+        )
+        return WEIGHT * (distances * are_known.flatten()).mean()
+
+    def steps_ahead(self, first: Tensor) -> tuple[Tensor, Tensor]:
+        """(lookahead, batch): the steps from `first` on, and whether each has an outcome in the same episode."""
+        data = self.problem.data
+        offsets = torch.arange(self.lookahead, device=first.device)[:, None]
+        steps = (first + offsets).clamp(max=len(data.rows) - 1)
+        # An episode's last observation has a row of its own, so rows skip one where the next begins.
+        is_unbroken = data.rows[steps] == data.rows[first] + offsets
+        return steps, is_unbroken & data.has_next[steps]

@@ -1,0 +1,100 @@
+"""LSPE on features of the state alone, which all the policies share: random ones, and a base for learnt ones."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from datamodules.transitions import Batch
+from lightning_modules.images.stage import shifted
+from lightning_modules.networks import move_towards
+from lightning_modules.representation.base import LSPE
+from lightning_modules.representation.networks import ProductFeatures
+from lightning_modules.stage import require
+
+VECTOR_SIZE = 64
+PIXELS_PER_SHIFT = 21  # 4 pixels of 84, as in DrQ-v2
+
+
+class StateLSPE(LSPE):
+    phi: ProductFeatures
+
+    def network(self) -> ProductFeatures:
+        return ProductFeatures(self.spec, self.images, self.images.size if self.sees_images else VECTOR_SIZE)
+
+
+class RandomFeatures(StateLSPE):
+    """LSPE on an encoder that is never trained: the floor for a learnt representation.
+
+    Args:
+        iterations: Of LSPE. By default 1,000, or more for a discount above 0.99. A horizon takes its place.
+        cutoff: LSPE leaves out the directions where Σ is below this share of its largest eigenvalue.
+        theta_bound: On ‖θ‖, in the log's reward units.
+        images: The fields of `ImageSettings`, for a log of images.
+    """
+
+    def __init__(
+        self,
+        iterations: int | None = None,
+        cutoff: float = 1e-9,
+        theta_bound: float | None = None,
+        images: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(None, 256, 1e-3, iterations, cutoff, theta_bound, images)
+        self.save_hyperparameters()
+
+    def default_steps(self) -> int:
+        return 0
+
+
+class SelfSupervised(StateLSPE):
+    """A subclass gives `own_loss`, from altered views through the encoder and through a copy that trails it.
+
+    The published methods train beside a critic. BCRL's reward term stands in for it here.
+    """
+
+    def __init__(
+        self,
+        steps: int | None,
+        batch_size: int,
+        learning_rate: float,
+        target_rate: float,
+        reward_weight: float,
+        noise: float,
+        iterations: int | None,
+        cutoff: float,
+        theta_bound: float | None,
+        images: dict[str, Any] | None,
+    ) -> None:
+        super().__init__(steps, batch_size, learning_rate, iterations, cutoff, theta_bound, images)
+        require(0 < target_rate <= 1, "target_rate", target_rate, "a number in (0, 1]")
+        require(reward_weight >= 0, "reward_weight", reward_weight, "0 or more")
+        require(noise >= 0, "noise", noise, "0 or more")
+        self.target_rate, self.reward_weight, self.noise = target_rate, reward_weight, noise
+
+    def own_loss(self, states: Tensor, batch: Batch) -> Tensor:
+        """`states` encode a view of the batch's observations."""
+        raise NotImplementedError
+
+    def build(self) -> None:
+        super().build()
+        self.target = copy.deepcopy(self.phi).requires_grad_(False)
+        self.rho = nn.Parameter(torch.zeros(self.phi.width))
+
+    def before_step(self) -> None:
+        move_towards(self.target, self.phi, self.target_rate)
+
+    def loss(self, batch: Batch) -> Tensor:
+        states = self.viewed(self.phi, batch.observations)
+        rewards = self.phi(states[None], batch.actions) @ self.rho
+        return self.own_loss(states, batch) + self.reward_weight * self.reward_loss(rewards, batch)[0]
+
+    def viewed(self, phi: ProductFeatures, observations: Tensor) -> Tensor:
+        """(batch, size): the encoding of a shifted image, or of a vector with noise."""
+        if self.sees_images:
+            pad = self.images.shift
+            pad = max(1, min(observations.shape[-2:]) // PIXELS_PER_SHIFT) if pad is None else pad
+            return phi.states(shifted(observations, pad))[0]
+        inputs = phi.inputs.of_observations(observations)
+        return phi.of_inputs(inputs + self.noise * torch.randn_like(inputs))[0]
