@@ -15,6 +15,7 @@ from datamodules.storage import replacing
 
 FORMAT_VERSION = 1
 STATUSES = ("ok", "diverged", "not_applicable", "failed")
+TRUSTS = ("high", "medium", "low")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ class Result:
     gamma: float = math.nan
     ending_rule: bool = False  # the estimator was given the task's rule
     individual_mse: float | None = None  # over fresh start states, where the suite asks for it
+    low: float | None = None  # the ends of a 90% interval, where the estimator gives one
+    high: float | None = None
+    trust: str = ""
+    recommended: bool = False  # this is the policy that the cell recommends
     suite: str = ""
     profile: str = ""
     data_hash: str = ""
@@ -228,6 +233,11 @@ def _result(row: dict[str, str], decimal_mark: str) -> Result:
         raise InputError(f"the truth is {result.truth}. Run the cell again.")
     if result.individual_mse is not None and result.individual_mse < 0:
         raise InputError(f"the individual MSE is {result.individual_mse}, below 0. Run the cell again.")
+    if result.trust and result.trust not in TRUSTS:
+        raise unknown("trust", result.trust, TRUSTS)
+    ends = [end for end in (result.low, result.high) if end is not None]
+    if ends and not (len(ends) == 2 and ends[0] <= ends[1]):
+        raise InputError("'low' and 'high' are no interval. Give both, the lower first, or neither.")
     return result
 
 
@@ -239,7 +249,7 @@ def _parse(column: str, text: str, kind: Any, decimal_mark: str) -> Any:
         return None
     try:
         if kind is bool:
-            return _BOOLEANS[text.lower()]
+            return _BOOLEANS[text.lower() or "false"]
         if kind is int:
             return int(re.sub(r"[.,]0{1,2}$", "", text))
         if {".": ",", ",": "."}[decimal_mark] not in text:  # the other mark may well group thousands

@@ -2,8 +2,10 @@
 
 import json
 import math
+from dataclasses import asdict
 from typing import Any
 
+from ope_bench.leaderboard.calibration import TrustLevel, calibration, has_intervals
 from ope_bench.leaderboard.cells import Cell
 from ope_bench.leaderboard.comparisons import BASELINE, Comparison, Point
 from ope_bench.leaderboard.ranking import Entry, Leaderboard, Table
@@ -33,7 +35,12 @@ def _table(table: Table) -> dict[str, Any]:
         "ranking": [_entry(entry) for entry in table.entries],
         "unranked": [{"estimator": name, "reason": reason} for name, reason in table.unranked.items()],
         "notes": table.notes,
+        "by_trust": [_trust_level(level) for level in table.by_trust],
     }
+
+
+def _trust_level(level: TrustLevel) -> dict[str, Any]:
+    return asdict(level) | _numbers({"coverage": level.coverage, "normalised_error": level.normalised_error})
 
 
 def _entry(entry: Entry) -> dict[str, Any]:
@@ -80,6 +87,7 @@ def _cell(cell: Cell) -> dict[str, Any]:
         "seed": cell.seed,
         "applies": cell.applies,
         **_numbers(cell.scores),
+        **_numbers(calibration([cell]) if has_intervals(cell) else {}),
         "warnings": list(dict.fromkeys(row.warnings for row in cell.rows if row.warnings)),
         "command": cell.command,
     }

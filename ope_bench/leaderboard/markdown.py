@@ -21,6 +21,8 @@ def to_markdown(board: Leaderboard) -> str:
     for table in (*board.summary, *board.tables):
         blocks += [f"## {escaped(wording.title(table))}", escaped(wording.caption(table))]
         blocks += [_ranking(table), "\n".join(f"- {escaped(note)}" for note in wording.footnotes(table))]
+        if levels := wording.trust_grid(table):
+            blocks += [f"### {wording.TRUST_TITLE}", _grid(levels, names=0)]
 
     if found := remarks(board.overall):
         blocks += ["## Failures and warnings", "\n".join(map(_remark, found))]

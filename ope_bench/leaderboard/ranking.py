@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ope_bench.leaderboard import bootstrap
+from ope_bench.leaderboard.calibration import SCORES, TrustLevel, by_trust, calibration, has_intervals
 from ope_bench.leaderboard.cells import Cell, cells_of, group, name_seeds, truths_of
 from ope_bench.leaderboard.comparisons import Comparison, compare
 from ope_bench.results import Result
@@ -17,7 +18,14 @@ _SCALE_BOUND = {
     "individual_mse",
     "sharpe_ratio_at_3",
 }  # no mean of these across tasks is worth reading
-_NEED_SPREAD = {"normalised_error", "normalised_rmse", "spearman", "regret_at_1", "sharpe_ratio_at_3"}
+_NEED_SPREAD = {
+    "normalised_error",
+    "normalised_rmse",
+    "spearman",
+    "regret_at_1",
+    "sharpe_ratio_at_3",
+    "width",
+}
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,7 @@ class Table:
     entries: list[Entry]
     unranked: dict[str, str]  # each estimator's reason
     notes: list[str]
+    by_trust: list[TrustLevel]
 
     def distinct(self, column: str) -> list[str]:
         """The values that the rows state in a column of results.csv."""
@@ -86,6 +95,8 @@ def _table(cells: list[Cell], task: str | None = None, dataset: str | None = Non
     omitted = _SCALE_BOUND if overall else _NEED_SPREAD if flat else set()
     if not any(cell.has_individual_mse for cell in cells):
         omitted = omitted | {"individual_mse"}
+    if not any(map(has_intervals, cells)):
+        omitted = omitted | set(SCORES)
 
     entries, unranked = [], {}
     for estimator, own in sorted(group(cells, lambda cell: cell.estimator).items()):
@@ -107,7 +118,8 @@ def _table(cells: list[Cell], task: str | None = None, dataset: str | None = Non
         notes.append("One seed gives no interval: the order may change with another.")
     elif entries and single:
         notes.append(f"The intervals lack the noise of tasks that have one seed: {_name(single)}.")
-    return Table(task, dataset, cells, ranked_by, _ranked(entries), unranked, notes)
+    levels = by_trust([cell for cell in cells if cell.log in counted])
+    return Table(task, dataset, cells, ranked_by, _ranked(entries), unranked, notes, levels)
 
 
 def _is_void(cells: list[Cell]) -> bool:
@@ -152,6 +164,7 @@ def _entry(cells: list[Cell], ranked_by: str, omitted: set[str], overall: bool) 
         name: float(statistic(values) if name.startswith("normalised") else bootstrap.mean(values))
         for name, values in strata.items()
     }
+    scores |= {name: score for name, score in calibration(cells).items() if name not in omitted}
     return Entry(
         cells[0].estimator,
         scores,

@@ -34,16 +34,14 @@ class Remark:
 def remarks(table: Table) -> list[Remark]:
     """Failures first. Sentences that differ in their numbers alone become one, with ranges."""
     rows = [row for cell in table.cells for row in cell.rows]
-    said = [
-        (index, _NUMBER.split(sentence)) for index, row in enumerate(rows) for sentence in _sentences(row)
-    ]
-    alike = group(said, lambda each: (rows[each[0]].status, *each[1][::2])).values()
+    said = [(index, sentence) for index, row in enumerate(rows) for sentence in _sentences(row)]
+    alike = group(said, lambda each: (rows[each[0]].status, words_of(each[1]))).values()
     policies = {log: {row.policy for row in own} - {""} for log, own in group(rows, _log).items()}
     found = []
     for indices, sentences in group(alike, lambda same: tuple(index for index, _ in same)).items():
         own = [rows[index] for index in indices]
         kind = "warning" if own[0].status == "ok" else own[0].status.replace("_", " ")
-        text = " ".join(_with_ranges([pieces for _, pieces in same]) for same in sentences)
+        text = " ".join(with_ranges([sentence for _, sentence in same]) for same in sentences)
         found.append(Remark(kind, text, _places(own, policies)))
     return sorted(found, key=lambda remark: not remark.is_failure)
 
@@ -79,10 +77,15 @@ def _sentences(row: Result) -> list[str]:
     return _SENTENCE_END.split(row.warnings) if row.warnings else []
 
 
-def _with_ranges(sentences: list[list[str]]) -> str:
-    """Each sentence is words and numbers in turn, and all have the same words."""
+def words_of(sentence: str) -> tuple[str, ...]:
+    """What lies between its numbers."""
+    return tuple(_NUMBER.split(sentence)[::2])
+
+
+def with_ranges(sentences: list[str]) -> str:
+    """One sentence for many that have the same words."""
     pieces = []
-    for versions in zip(*sentences, strict=True):
+    for versions in zip(*map(_NUMBER.split, sentences), strict=True):
         if len(set(versions)) == 1:
             pieces.append(versions[0])
         else:

@@ -1,11 +1,13 @@
 """The leaderboard in a terminal, from 80 columns up."""
 
+import math
+
 from rich import box
 from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
-from ope_bench.leaderboard import wording
+from ope_bench.leaderboard import calibration, wording
 from ope_bench.leaderboard.ranking import Leaderboard, Table
 from ope_bench.leaderboard.remarks import remarks
 
@@ -22,7 +24,10 @@ def show(board: Leaderboard) -> None:
         console.print(plain_text(console, wording.title(table), "bold"))
         console.print(plain_text(console, wording.caption(table), "dim"))
         if table.entries:
-            console.print(_grid(console, table))
+            console.print(_grid(console, _ranking(console, table)))
+        for rows in filter(None, (_calibration(table), wording.trust_grid(table))):
+            console.print()
+            console.print(_grid(console, rows))
         for note in wording.footnotes(table):
             console.print(plain_text(console, note))
         failures = [remark for remark in remarks(table) if remark.is_failure] if table.task else []
@@ -39,7 +44,7 @@ def show(board: Leaderboard) -> None:
         console.print(plain_text(console, line, "dim"))
 
 
-def _grid(console: Console, table: Table) -> Grid:
+def _ranking(console: Console, table: Table) -> list[list[str]]:
     error = wording.error_column(table)
     roomy = table.task is None or table.ranked_by == "mse" or console.width >= _ROOMY
     columns = {
@@ -50,13 +55,28 @@ def _grid(console: Console, table: Table) -> Grid:
     if roomy and wording.has_intervals(table):
         columns["95%\ninterval"] = [wording.interval(entry, error) for entry in table.entries]
     for column in wording.other_columns(table):
-        columns[column.short_title] = [column.spell(entry.scores[column.key]) for entry in table.entries]
+        if column.key not in calibration.SCORES:
+            columns[column.short_title] = [column.spell(entry.scores[column.key]) for entry in table.entries]
+    return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
+
+def _calibration(table: Table) -> list[list[str]]:
+    """The scores of the estimators that give intervals. The ranking has no room for them."""
+    entries = [entry for entry in table.entries if not math.isnan(entry.scores.get("coverage", math.nan))]
+    if not entries:
+        return []
+    columns = [column for column in wording.other_columns(table) if column.key in calibration.SCORES]
+    rows = [[entry.estimator, *(each.spell(entry.scores[each.key]) for each in columns)] for entry in entries]
+    return [["Estimator", *(column.short_title for column in columns)], *rows]
+
+
+def _grid(console: Console, rows: list[list[str]]) -> Grid:
+    """The first row is the header."""
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
-    for header in columns:
+    for header in rows[0]:
         is_name = header == "Estimator"
         grid.add_column(header, justify="left" if is_name else "right", no_wrap=not is_name, overflow="fold")
-    for row in zip(*columns.values(), strict=True):
+    for row in rows[1:]:
         grid.add_row(*(plain_text(console, cell) for cell in row))
     return grid
 

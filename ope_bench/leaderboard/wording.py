@@ -8,6 +8,7 @@ from ope_bench.leaderboard.cells import group, name_seeds
 from ope_bench.leaderboard.ranking import Entry, Leaderboard, Table
 
 RULE_MARK = "†"
+TRUST_TITLE = "By level of trust"
 
 
 def number(value: float, decimals: int = 3) -> str:
@@ -31,6 +32,8 @@ def _scientific(value: float) -> str:
 
 
 def _share(value: float) -> str:
+    if math.isnan(value):
+        return "–"
     return "<1%" if 0 < value < 0.01 else f"{value:.0%}"
 
 
@@ -52,6 +55,10 @@ _COLUMNS = [
     Column("spearman", "Spearman", "Rank\ncorr.", lambda value: number(value, 2), higher_is_better=True),
     Column("regret_at_1", "Regret@1", "Regret\n@1", lambda value: number(value, 2)),
     Column("sharpe_ratio_at_3", "SharpeRatio@3", "Sharpe\n@3", lambda v: number(v, 2), higher_is_better=True),
+    Column("coverage", "Coverage", "Coverage", _share, higher_is_better=True),
+    Column("width", "Width", "Width", number),
+    Column("picks", "Picks", "Picks", _share, higher_is_better=True),
+    Column("wrong_picks", "Wrong picks", "Wrong picks", _share),
     Column("seconds", "Seconds", "Secs", lambda value: number(value, 1)),
 ]
 
@@ -64,6 +71,21 @@ def other_columns(table: Table) -> list[Column]:
     """The columns that follow the error and its interval."""
     keys = table.entries[0].scores.keys() - {table.ranked_by}
     return [column for column in _COLUMNS if column.key in keys]
+
+
+def trust_grid(table: Table) -> list[list[str]]:
+    """The header, then a row for each estimator and level of trust; or nothing."""
+    rows = [
+        [
+            each.estimator,
+            each.trust,
+            f"{each.estimates:,}",
+            _share(each.coverage),
+            number(each.normalised_error),
+        ]
+        for each in table.by_trust
+    ]
+    return [["Estimator", "Trust", "Estimates", "Coverage", "Normalised error"], *rows] if rows else []
 
 
 def has_intervals(table: Table) -> bool:
@@ -124,6 +146,12 @@ def legend(board: Leaderboard) -> list[str]:
         lines.append("Where the true values have no spread, as with one policy, the lowest MSE ranks first.")
     if any("individual_mse" in entry.scores for entry in entries):
         lines.append("Individual MSE scores the value of each start state, for estimators that give one.")
+    if any("coverage" in entry.scores for entry in entries):
+        lines.append(
+            "Coverage is the share of an estimator's own 90% intervals that hold the true value, and width "
+            "their median over the spread. Picks is the share of cells in which it recommends a policy, and "
+            "wrong picks the share in which that is not the best."
+        )
     if any(entry.interval for entry in entries):
         lines.append("Ranges are 95% intervals, from a bootstrap over seeds.")
     if any(entry.tied for entry in entries):

@@ -28,6 +28,7 @@ class Cell:
     policies: list[str]  # empty for all
     ending_rule: bool
     individual_mse: bool
+    intervals: bool
     estimator: str  # its name in the results
     source: str  # what it is made from
     model: dict[str, Any]  # its class path and all its settings
@@ -52,7 +53,8 @@ class Cell:
 
     @property
     def key(self) -> str:
-        return digest([self.problem_key, self.identity, self.experiment, self.individual_mse])
+        facts = [self.problem_key, self.identity, self.experiment, self.individual_mse]
+        return digest(facts + ["intervals"] * self.intervals)
 
     def write_config(self) -> None:
         """In the form that `ope-bench fit -c` takes."""

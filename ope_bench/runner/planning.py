@@ -55,6 +55,7 @@ def plan(suite: Suite, source: str, arguments: Sequence[str], out: Path) -> list
             policies=suite.policies,
             ending_rule=suite.ending_rules,
             individual_mse=suite.individual_mse,
+            intervals=suite.intervals,
             estimator=estimator,
             command=rerun_command(
                 source,

@@ -64,6 +64,7 @@ class Suite:
         policies: Each task's targets to evaluate. By default, all.
         ending_rules: Whether model-based estimators are given the tasks' ending rules.
         individual_mse: Whether to score the values of single start states too.
+        intervals: Whether estimators that give no intervals get them, by resampling and fitting again.
         variants: From a new name to the estimator that it stands for, whose settings it starts from.
         only: By estimator, the logs that it is kept to, as TASK/DATASET.
         settings: By estimator.
@@ -82,6 +83,7 @@ class Suite:
     policies: list[str] = field(default_factory=list)
     ending_rules: bool = True
     individual_mse: bool = False
+    intervals: bool = False
     variants: dict[str, str] = field(default_factory=dict)
     only: dict[str, list[str]] = field(default_factory=dict)
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -6,13 +6,17 @@ from pathlib import Path
 
 from lightning_modules.estimator import Estimator
 from ope_bench import leaderboard
+from ope_bench.copies import copies
 from ope_bench.estimators import make
+from ope_bench.pipeline import Pipeline
+from ope_bench.resampling import with_intervals
 from ope_bench.results import Result
 from ope_bench.runner.cell import Cell, Row
 from ope_bench.runner.suite import Suite
 from ope_bench.runner.work import logger_for, pipeline_for, provenance
 from ope_bench.scoring import Scoring, logger_value
 from ope_bench.tasks.truth import true_values
+from ope_bench.verdict import decide, interval
 
 CONF_FOLDER = "estimator"
 METHOD = Estimator
@@ -21,7 +25,10 @@ METHOD = Estimator
 def run_cell(cell: Cell) -> list[Row]:
     pipeline, estimator = pipeline_for(cell), make(cell.source, cell.settings, METHOD, CONF_FOLDER)
     problem, scoring, logger = pipeline.problem, Scoring(cell.task, scores_last_step=False), logger_for(cell)
-    estimates, seconds = pipeline.estimates(estimator, logger, [scoring])
+    run = with_intervals if cell.intervals else Pipeline.estimates
+    estimates, seconds = run(pipeline, estimator, logger, [scoring])
+    verdict = decide(cell.estimator, estimates, copies(problem))
+    ends = {estimate.policy: interval(estimate.draws) for estimate in estimates}
     step = sum(stage.steps_done for stage in estimator.all_stages())
     scoring.record(estimator, estimates, logger, "test/", step)
     logger.finalize("success")
@@ -43,6 +50,10 @@ def run_cell(cell: Cell) -> list[Row]:
                 status=estimate.status,
                 warnings=" ".join(estimate.warnings),
                 individual_mse=individual.get(estimate.policy),
+                low=ends[estimate.policy][0],
+                high=ends[estimate.policy][1],
+                trust=estimate.trust or "",
+                recommended=verdict is not None and verdict.recommended == estimate.policy,
                 **shared,
             )
         )
