@@ -11,18 +11,20 @@ from ope_bench.cli.log_arguments import add_log_arguments, log_from
 from ope_bench.cli.policy_arguments import add_policy_arguments, policies_from
 from ope_bench.overrides import parse_overrides
 
+KEYS = {"intervals": (bool, "intervals=true"), "settings": (dict, "settings.ESTIMATOR.NAME=VALUE")}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_log_arguments(parser)
     add_policy_arguments(parser)
     add = parser.add_argument
-    add("overrides", nargs="*", metavar="KEY=VALUE", help="settings, such as settings.fqe.steps=20000")
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="intervals=true, or settings.fqe.steps=20000")
     add("--estimator", action="append", metavar="NAME", help="a name or a class path; repeats (default: fqe)")
     add("--gamma", type=float, default=0.99, metavar="G", help="the discount (default: 0.99)")
     add("--horizon", type=int, metavar="H", help="sum the rewards of H steps only; gamma may then be 1")
     add("--termination", metavar="FILE.py:NAME", help="a known ending rule, for model-based estimators")
     add("--seed", type=int, default=0, metavar="N")
-    add("--out", type=Path, metavar="DIR", help="write report.json and checkpoints here")
+    add("--out", type=Path, metavar="DIR", help="write report.html, report.json and checkpoints here")
     add("--json", action="store_true", help="print one JSON document")
 
 
@@ -30,10 +32,13 @@ def main(args: argparse.Namespace) -> int:
     check_discount(args.gamma, args.horizon)
     overrides = parse_overrides(args.overrides)
     for key, value in overrides.items():
-        if key != "settings":
-            raise InputError(f"{unknown('key', key, ['settings'])} Write settings.ESTIMATOR.NAME=VALUE.")
-        if not isinstance(value, dict):
-            raise InputError(f"settings is {value!r}. Write settings.ESTIMATOR.NAME=VALUE.")
+        if key not in KEYS:
+            raise InputError(
+                f"{unknown('key', key, KEYS)} Write {' or '.join(form for _, form in KEYS.values())}."
+            )
+        kind, form = KEYS[key]
+        if not isinstance(value, kind):
+            raise InputError(f"{key} is {value!r}. Write {form}.")
     with redirect_stdout(sys.stderr):  # a user's policy may print
         log = log_from(args)
         policies = policies_from(args, log)

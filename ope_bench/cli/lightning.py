@@ -19,13 +19,15 @@ from lightning_modules.stage import Stage
 from ope_bench.checkpoints import LastCheckpoint
 from ope_bench.cli.configs import CONFIG_KEY, expanded
 from ope_bench.cli.resuming import FIT_KEY, checkpoint_to_resume, fit_key
+from ope_bench.copies import copies
 from ope_bench.estimators import model_config
 from ope_bench.offline.rollouts import Returns
 from ope_bench.pipeline import ordinary_exits, quiet_lightning
-from ope_bench.report import Row, table_of
+from ope_bench.report import Row, conclusion, table_of
 from ope_bench.scoring import Scoring
 from ope_bench.tasks.datamodule import TaskDataModule
 from ope_bench.tasks.truth import TrueValue
+from ope_bench.verdict import decide
 
 TRAINER_DEFAULTS = {
     "default_root_dir": "runs/fit",
@@ -53,7 +55,7 @@ def main(argv: Sequence[str]) -> int:
     finally:
         sys.argv = typed
     if cli.trainer.is_global_zero and cli.estimates:
-        _show(cli.estimates, cli.truths)
+        _show(cli.model, cli.estimates, cli.truths)
         for name, score in cli.scores.items():
             print(f"{name:<24}{score:.4g}")
     return 0
@@ -135,14 +137,13 @@ def _listed(callbacks: Any) -> list[Callback]:
     return callbacks if isinstance(callbacks, list) else [callbacks] * (callbacks is not None)
 
 
-def _show(estimates: list[Estimate], truths: dict[str, TrueValue]) -> None:
-    rows = [
-        Row(policy=e.policy, estimator="estimate", value=e.value, status=e.status, warnings=list(e.warnings))
-        for e in estimates
-    ]
+def _show(method: Estimator, estimates: list[Estimate], truths: dict[str, TrueValue]) -> None:
+    rows = [Row.of(estimate, "estimate") for estimate in estimates]
     rows += [
         Row(policy=e.policy, estimator="true value", value=truths[e.policy].value, status="ok", warnings=[])
         for e in estimates
         if truths
     ]
-    print(table_of(rows))
+    name = type(method).__name__
+    ending = conclusion(decide(name, estimates, copies(method.problem)), {name: method.explanation()})
+    print(*filter(None, [table_of(rows), ending]), sep="\n\n", end="\n\n")

@@ -76,7 +76,10 @@ def test_json_is_all_of_stdout(folder, capsys):
         "status": "ok",
         "trust": None,
         "warnings": [],
+        "lower_bound": None,
+        "parts": [],
     }
+    assert document["verdict"] is None
 
 
 def test_the_table_states_gamma_and_each_warning_once(folder, capsys):
@@ -137,6 +140,8 @@ def write_arrays(path, **changes):
         ("log.hdf5 setings.fqe.steps=5", "Did you mean 'settings'"),
         ("log.hdf5 settings.fqe.step=5", "Did you mean 'steps'"),
         ("log.hdf5 settings.model.steps=5", "'model'"),
+        ("log.hdf5 interval=true", "Did you mean 'intervals'"),
+        ("log.hdf5 intervals=90", "intervals=true"),
         ("log.hdf5 settings.fqe=5", "settings.fqe.steps"),
     ],
 )

@@ -1,0 +1,85 @@
+import json
+import re
+
+import pytest
+
+import ope_bench
+from datamodules.problem import Problem
+from lightning_modules.lower_bound import true_weights
+from ope_bench import evaluation
+from ope_bench.report_page import diagnostics
+from tests.known_problems import GAMMA, always, chain, drift, leaning, pushing, toy
+
+BLEND = "tests.test_ope_bench.blend.Blend"
+
+
+def run(folder, policies, estimators=(BLEND,), log=None, **options):
+    report = ope_bench.evaluate(log or toy(), policies, estimators, GAMMA, out=folder, **options)
+    document = json.loads((folder / "report.json").read_text("utf-8"), parse_constant=pytest.fail)
+    assert document == report.to_dict()
+    return report, document, (folder / "report.html").read_text("utf-8")
+
+
+def test_draws_become_intervals_and_a_recommendation(tmp_path):
+    report, document, page = run(tmp_path, {"poor": leaning(0.2), "<b>": leaning(0.8)}, ["pdis", BLEND])
+    plain, _, _, best = document["estimates"]
+    assert [plain[key] for key in ("low", "high", "trust", "lower_bound")] == [None] * 4
+    assert [best["low"], best["high"]] == pytest.approx([7.2 - 0.1645, 7.2 + 0.1645], abs=0.02)
+    assert (best["trust"], best["lower_bound"], document["recommended"]) == ("high", 0, "<b>")
+    assert best["parts"][1] == {"estimator": "model", "value": None, "weight": 0}
+    assert [gain["chance_better"] for gain in document["verdict"]["against_logger"]] == [1, 0]
+    assert "draws" not in report.to_json()
+
+    assert re.search(r"<b> .* 7\.2 \(7\.0\d+ to 7\.3\d+\), high trust +over 99% +0", str(report))
+    assert "Recommended: <b>" in str(report)
+    assert "It took <all> of fqe." in str(report)
+    for text in ("Recommended: &lt;b&gt;", "It took &lt;all&gt;", "fqe (100% of the blend)", "over 99%"):
+        assert text in page
+    assert not re.search(r"src=|https?:|\bnan\b|\binf\b", page)
+
+
+def test_two_copies_of_one_policy_cannot_be_told_apart(tmp_path):
+    report, document, page = run(tmp_path, {"a": leaning(0.8), "b": leaning(0.8), "c": always(0)})
+    assert (document["recommended"], document["verdict"]["in_the_running"]) == (None, ["a", "b"])
+    assert "Cannot tell which policy is best. Still in the running: a, b." in str(report)
+    assert "The log cannot tell" in page
+
+
+def test_the_verdict_is_the_leaders_or_else_the_first(tmp_path, monkeypatch):
+    monkeypatch.setattr("ope_bench.resampling.MOST_RESAMPLES", 20)
+    for leader, expected in (("auto", "pdis"), (BLEND, BLEND)):
+        monkeypatch.setattr(evaluation, "LEADER", leader)
+        report, _, _ = run(tmp_path, {"a": leaning(0.8)}, ["pdis", BLEND], intervals=True)
+        assert report.verdict.estimator == expected
+        assert report.estimates[1].trust == "high"  # its own, as it is not resampled
+
+
+def test_fifty_policies_take_a_line_for_each_pair(tmp_path):
+    report, document, page = run(tmp_path, {f"p{index}": leaning(index / 50) for index in range(50)})
+    assert len(document["verdict"]["pairs"]) == 1225
+    assert report.to_json().count('"chance_better"') == 1225 + 50
+    assert report.to_json().count("\n") < 2300
+    assert "45 more" in page
+
+
+@pytest.mark.parametrize(
+    ("log", "policy", "estimator", "heading"),
+    [
+        (chain(), always(0), "fqe", "No recommendation"),
+        (drift(5), pushing(0.1), "pdis", "No recommendation"),
+        (drift(5), pushing(0.1, 0), "pdis", "No policy could be valued"),
+    ],
+)
+def test_a_page_without_intervals(tmp_path, log, policy, estimator, heading):
+    _, _, page = run(tmp_path, {"a": policy}, [estimator], log)
+    assert heading in page
+    assert "Chance to beat" not in page
+
+
+def test_the_plots_of_coverage():
+    problem = Problem(toy(), {"a": always(1)}, GAMMA)
+    (actions,) = diagnostics.actions(problem, ["a"])
+    assert (actions.bars.count("V50.0"), actions.lines[0].path) == (2, "M25.0 100.0L75.0 0.0")
+    # 8, 4, 2 and 1 episodes, on a log scale from 1 to 10
+    sizes = diagnostics.sample_sizes(problem, ["a"], true_weights(problem))
+    assert sizes.lines[0].path == "M0.0 9.7L33.3 39.8L66.7 69.9L100.0 100.0"
