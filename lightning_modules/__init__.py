@@ -3,6 +3,7 @@
 from lightning_modules.behaviour import Behaviour
 from lightning_modules.dice import BestDICE, DualDICE
 from lightning_modules.doubly_robust import DR, WDR
+from lightning_modules.dreamer.estimator import Dreamer
 from lightning_modules.estimator import Estimate, Estimator
 from lightning_modules.fqe import FQE, ClassicFQE
 from lightning_modules.importance_sampling import IS, PDIS, WPDIS
@@ -29,6 +30,7 @@ __all__ = [
     "Behaviour",
     "BestDICE",
     "ClassicFQE",
+    "Dreamer",
     "DualDICE",
     "Estimate",
     "Estimator",

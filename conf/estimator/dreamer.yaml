@@ -1,0 +1,3 @@
+# Rollouts in a DreamerV2 world model
+model:
+  class_path: lightning_modules.Dreamer

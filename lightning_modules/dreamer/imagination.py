@@ -1,0 +1,96 @@
+"""Runs policies in the world model."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from datamodules.errors import InputError
+from datamodules.problem import Problem
+from datamodules.seeding import seeded
+from datamodules.transitions import Pool, chunk_size
+from lightning_modules.dreamer.checks import acting_gaps
+from lightning_modules.dreamer.clones import Clones
+from lightning_modules.dreamer.world import World
+from lightning_modules.endings import follows_rule
+from lightning_modules.simulation import GONE, rollout_length
+
+MOST_DISCRETE_GAP = 0.1
+MOST_CONTINUOUS_GAP = 0.25
+
+
+class Starts(NamedTuple):
+    rows: Tensor  # of the pools, one for each rollout
+    observations: Pool
+    policy_observations: Pool | None  # without them, a clone takes the first step too
+
+
+class Imagination:
+    """A policy acts on decoded observations. Its clone acts instead if it cannot, or if they mislead it."""
+
+    def __init__(self, world: World, clones: Clones, problem: Problem) -> None:
+        self.world, self.clones, self.problem = world, clones, problem
+        self.most_gap = MOST_DISCRETE_GAP if problem.spec.action_count else MOST_CONTINUOUS_GAP
+        with seeded(problem.seed, "acting"):
+            self.gaps = acting_gaps(world, clones, problem).tolist()
+
+    def run(self, policy: int, starts: Starts) -> tuple[Tensor, list[str]]:
+        """A return from each start, and warnings."""
+        on_decoded, of_clone = self.gaps[policy]
+        if on_decoded <= max(self.most_gap, of_clone):
+            with suppress(InputError):  # such as a NaN from a blank frame, which is no fault of the policy
+                returns = self._returns(policy, starts, is_cloned=False)
+                return returns, self._strays("On decoded observations, this policy", on_decoded)
+        warnings = self._strays("This policy's clone", of_clone)
+        if not self.problem.data.has_policy_stream:
+            warnings.insert(0, "Decoded observations mislead this policy, so a clone acted in its place.")
+        return self._returns(policy, starts, is_cloned=True), warnings
+
+    def _strays(self, actor: str, gap: float) -> list[str]:
+        if self.problem.spec.action_count:
+            fault = f"picks other actions {gap:.0%} of the time"
+        else:
+            fault = f"is off by {gap:.2f} standard deviations of the logged actions"
+        return [f"{actor} {fault}, so the value may be another policy's."] * (gap > self.most_gap)
+
+    def _returns(self, policy: int, starts: Starts, is_cloned: bool) -> Tensor:
+        size, second = chunk_size(starts.observations), starts.policy_observations
+        returns = starts.rows.new_empty(len(starts.rows), dtype=torch.float64)
+        # The same noise for all the policies, which steadies their differences.
+        with seeded(self.problem.seed, "rollouts"):
+            for rows, out in zip(starts.rows.split(size), returns.split(size), strict=True):
+                policy_sees = None if second is None else second[rows]
+                out.copy_(self._roll_out(policy, starts.observations[rows], policy_sees, is_cloned))
+        return returns
+
+    def _roll_out(
+        self, policy: int, observations: Tensor, policy_sees: Tensor | None, is_cloned: bool
+    ) -> Tensor:
+        """An ending weighs a rollout down by its chance."""
+        world, problem, spec = self.world, self.problem, self.problem.spec
+        gamma, length, state = problem.gamma, rollout_length(problem), world.start(observations)
+        alive = torch.ones(len(observations), dtype=torch.float64, device=observations.device)
+        returns, late = torch.zeros_like(alive), alive.new_zeros(3, len(alive))
+        for time in range(length):
+            if policy_sees is None:
+                actions = self.clones.sample(policy, state.features)
+            else:
+                actions = problem.candidates[policy].sample(policy_sees)
+            state, rewards, endings = world.step(state, actions)
+            if spec.has_ending_rule or not is_cloned:
+                observations = world.codec.decode(state.features, observations)
+            if spec.has_ending_rule:
+                ruled = problem.ends(observations).float()
+                endings = ruled if follows_rule(spec) else endings.maximum(ruled)
+            policy_sees = None if is_cloned else observations
+            returns += gamma**time * alive * rewards
+            if time >= 3 * length // 4:
+                late += torch.stack([alive, alive * rewards, alive * endings])
+            alive = alive * (1 - endings)
+            if alive.max() < GONE:
+                return returns
+        if problem.horizon:
+            return returns
+        late_reward, late_ending = late[1:] / late[0].clamp(min=1e-300)  # the rest goes on at these rates
+        return returns + gamma**length * alive * late_reward / (1 - gamma * (1 - late_ending))
