@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 
 from datamodules.discount import total_weight
+from datamodules.frames import select
 from datamodules.log import Log, Places
 from datamodules.problem import Problem
 from datamodules.seeding import mix
@@ -75,15 +77,17 @@ def with_intervals(
     ], seconds
 
 
-def resampled_log(log: Log, episodes: np.ndarray) -> Log:
-    """These episodes, which may repeat. They point into the log's own observations, so none is copied."""
-    lengths = log.lengths[episodes]
-    steps = np.arange(lengths.sum()) + np.repeat(
-        log.first_steps[episodes] - (lengths.cumsum() - lengths), lengths
-    )
+def resampled_log(log: Log, episodes: np.ndarray) -> tuple[Log, np.ndarray]:
+    """These episodes, which may repeat, and the rows that its observations come from. No frame is copied."""
+    lengths, firsts = log.lengths[episodes], log.rows[log.first_steps[episodes]]
+    sizes = log.rows[log.last_steps[episodes]] + 2 - firsts
+    steps, sources = _ranges(log.first_steps[episodes], lengths), _ranges(firsts, sizes)
+    second = log.policy_observations
     resample = replace(
         log,
-        rows=log.rows[steps],
+        observations=select(log.observations, sources),
+        policy_observations=None if second is None else select(second, sources),
+        rows=log.rows[steps] + np.repeat(sizes.cumsum() - sizes - firsts, lengths),
         actions=log.actions[steps],
         rewards=log.rewards[steps],
         log_probs=None if log.log_probs is None else log.log_probs[steps],
@@ -93,19 +97,17 @@ def resampled_log(log: Log, episodes: np.ndarray) -> Log:
         places=Places(),
     )
     vars(resample)["fingerprint"] = digest([log.fingerprint, episodes.tolist()])  # spares reading every frame
-    return resample
+    return resample, sources
 
 
 def resampled_problem(problem: Problem, index: int) -> Problem:
-    """The same for every estimator, which so share its stages. It has a training seed of its own."""
-    episodes = np.random.default_rng([problem.seed, index]).integers(
-        problem.log.episodes, size=problem.log.episodes
-    )
+    """It has a training seed of its own. It is the same for all estimators, so they share its stages."""
+    count, seed = problem.log.episodes, mix(problem.seed, "resample", index)
+    episodes = np.random.default_rng([problem.seed, index]).integers(count, size=count)
+    log, sources = resampled_log(problem.log, episodes)
     policies = {candidate.name: candidate.policy for candidate in problem.candidates}
-    seed = mix(problem.seed, "resample", index)
-    log = resampled_log(problem.log, episodes)
     resample = Problem(log, policies, problem.gamma, problem.termination, seed, problem.horizon)
-    resample.choices = problem.choices  # they are by row of the observations, which it shares
+    resample.choices = problem.choices[:, :, torch.from_numpy(sources)]  # spares calling the policies again
     return resample
 
 
@@ -141,6 +143,10 @@ def errors(outcomes: np.ndarray, episodes: int, seed: int) -> np.ndarray:
         )
     freedom = min(count, episodes) - 1
     return shapes * np.sqrt(episodes / (episodes - 1) * freedom / generator.chisquare(freedom, (DRAWS, 1)))
+
+
+def _ranges(firsts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    return np.arange(sizes.sum()) + np.repeat(firsts - (sizes.cumsum() - sizes), sizes)
 
 
 def _count(estimator: Estimator) -> int:

@@ -77,11 +77,28 @@ def test_each_resample_has_its_own_episodes_and_seed():
     assert not np.array_equal(first.log.rewards, second.log.rewards)
 
 
+def test_a_resample_keeps_each_choice_with_its_observation():
+    resample = resampled_problem(Problem(drift(20), {"a": lambda observations: -observations}), 0)
+    assert torch.equal(resample.choices[0, 0], -resample.data.observations)
+
+
+def test_a_pixel_log_gets_intervals_and_a_page(tmp_path):
+    frames = Frames.of(np.arange(40, dtype=np.uint8).repeat(64).reshape(40, 1, 8, 8))
+    log = bandit(40)
+    log = Log.from_steps(
+        frames, log.actions, log.rewards, log.lengths, log.terminated, log_probs=log.log_probs
+    )
+    (row,) = rows("wpdis", log, [leaning(0.8)], intervals=True, out=tmp_path)
+    assert row.lower_bound < row.low < 0.8 < row.high
+    assert "Recommended: 0" in (tmp_path / "report.html").read_text("utf-8")
+
+
 def test_a_resample_holds_whole_episodes_and_copies_no_frame():
     frames = Frames.of(np.arange(5, dtype=np.uint8).repeat(16).reshape(5, 1, 4, 4))
     log = Log.from_steps(frames, np.zeros(5, int), np.arange(5), np.array([2, 3]), np.array([True, False]))
-    resample = resampled_log(log, np.array([1, 0, 1]))
-    assert resample.observations is log.observations
+    resample, _ = resampled_log(log, np.array([1, 0, 1]))
+    assert resample.observations.pixels is frames.pixels
+    assert resample.rows.tolist() == [0, 1, 2, 4, 5, 7, 8, 9]
     assert resample.observations[resample.rows][:, 0, 0, 0].tolist() == resample.rewards.tolist()
     assert resample.rewards.tolist() == [2, 3, 4, 0, 1, 2, 3, 4]
     assert resample.terminated.tolist() == [False, True, False]
