@@ -84,7 +84,7 @@ def blend(parts: Tensor, resampled: Tensor) -> float:
 
 def least_on_simplex(factor: np.ndarray) -> np.ndarray:
     """The x ≥ 0 with Σx = 1 that minimises ‖Ax‖²: a multiple of the one for ‖Ax‖² + (Σx − 1)²."""
-    square = np.linalg.qr(factor / (np.linalg.norm(factor, axis=0).max() or 1), mode="r")
+    square = np.asarray(np.linalg.qr(factor / (np.linalg.norm(factor, axis=0).max() or 1), mode="r"))
     system = np.vstack([square, np.ones(square.shape[1])])
     shares, _ = nnls(system, np.eye(len(system))[-1], maxiter=100 * system.shape[1])
     return shares / shares.sum()

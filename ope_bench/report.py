@@ -143,12 +143,13 @@ def conclusion(verdict: Verdict | None, explanations: Mapping[str, list[str]]) -
     blocks = [[f"How {name} got there:", *lines] for name, lines in explanations.items() if lines]
     if verdict is not None:
         if verdict.recommended is None:
+            running = listed(verdict.in_the_running)
             answer = (
-                f"Cannot tell which policy is best. Still in the running: {listed(verdict.in_the_running)}."
+                f"Cannot tell which policy is best, by {verdict.estimator}. Still in the running: {running}"
             )
         else:
-            answer = f"Recommended: {verdict.recommended}"
-        blocks.append([f"{answer} (by {verdict.estimator})", *verdict.reasons])
+            answer = f"Recommended by {verdict.estimator}: {verdict.recommended}"
+        blocks.append([answer, *verdict.reasons])
     return "\n\n".join("\n  ".join(map(printable, block)) for block in blocks)
 
 

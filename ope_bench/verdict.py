@@ -98,7 +98,8 @@ def decide(
     rivals = [pairs[best, name] for name in ranked[1:]]
     obstacles = _obstacles(best, rivals, best in doubted, unknown)
     reasons = obstacles or _merits(best, rivals, doubted)
-    reasons += map(_beside_the_logger, against_logger[:1])
+    if against_logger and best not in doubted:
+        reasons.append(_beside_the_logger(against_logger[0]))
     recommended = None if obstacles else best
     return Verdict(estimator, recommended, running, reasons, logger, against_logger, list(pairs.values()))
 

@@ -36,9 +36,7 @@ class Axis:
         if self.is_logarithmic:
             values = 10.0 ** np.arange(math.floor(math.log10(self.high)) + 1)
         else:
-            locator = MaxNLocator(
-                5, steps=[1, 2, 5, 10], integer=self.is_whole, min_n_ticks=1 + (not self.is_whole)
-            )
+            locator = MaxNLocator(6, steps=[1, 2, 5, 10], integer=self.is_whole, min_n_ticks=1)
             values = np.asarray(locator.tick_values(self.low, self.high))
         return [
             (self.place(value), f"{100 * value:g}%" if self.is_share else f"{value:z,.6g}")

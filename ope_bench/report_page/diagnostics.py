@@ -14,7 +14,6 @@ from ope_bench.report_page.charts import COLOURS, Axis, Chart
 from ope_bench.report_page.ranking import Ranking
 
 BINS = 24
-MOST_COLOURED = 5  # policies; the rest are grey
 MOST_DIMENSIONS = 6  # of an action
 MOST_POINTS = 100  # on a line
 
@@ -41,7 +40,7 @@ def agreement(ranking: Ranking) -> Chart | None:
     )
     for index, (name, values) in enumerate(methods.items()):
         heights = [values.get(row.policy) for row in ranking.rows]
-        chart.add_line(name, index if index < COLOURS else None, places, heights, has_dots=True)
+        chart.add_line(name, _colour(index, len(methods)), places, heights, has_dots=True)
     return chart
 
 
@@ -95,7 +94,9 @@ def sample_sizes(problem: Problem, policies: Sequence[str], weights: Mapping[str
             own = weights[name][None]
             sizes = (2 * log_totals(own, log) - log_totals(2 * own, log))[0].exp().nan_to_num(nan=0.0)
             heights = np.append(log.episodes, sizes.numpy())[steps]
-            chart.add_line(name, _colour(place), steps.tolist(), heights.tolist(), has_dots=False)
+            chart.add_line(
+                name, _colour(place, len(policies)), steps.tolist(), heights.tolist(), has_dots=False
+            )
     return chart
 
 
@@ -110,7 +111,9 @@ def _shares_chart(
     chart.add_bars(edges, bars)
     centres = ((edges[:-1] + edges[1:]) / 2).tolist()
     for place, (name, own) in enumerate(shares.items()):
-        chart.add_line(name, _colour(place), centres, own.tolist(), is_discrete and len(own) <= 2 * BINS)
+        chart.add_line(
+            name, _colour(place, len(shares)), centres, own.tolist(), is_discrete and len(own) <= 2 * BINS
+        )
     return chart
 
 
@@ -127,5 +130,6 @@ def _edges(values: np.ndarray) -> np.ndarray:
     return np.linspace(low - margin, high + margin, BINS + 2)  # an odd count has a middle bin
 
 
-def _colour(place: int) -> int | None:
-    return place if place < MOST_COLOURED else None
+def _colour(place: int, count: int) -> int | None:
+    """Of too many lines, only the first few stand out."""
+    return place if count <= COLOURS or place < COLOURS // 2 else None

@@ -31,7 +31,7 @@ def test_draws_become_intervals_and_a_recommendation(tmp_path):
     assert "draws" not in report.to_json()
 
     assert re.search(r"<b> .* 7\.2 \(7\.0\d+ to 7\.3\d+\), high trust +over 99% +0", str(report))
-    assert "Recommended: <b>" in str(report)
+    assert f"Recommended by {BLEND}: <b>" in str(report)
     assert "It took <all> of fqe." in str(report)
     for text in ("Recommended: &lt;b&gt;", "It took &lt;all&gt;", "fqe (100% of the blend)", "over 99%"):
         assert text in page
@@ -41,7 +41,7 @@ def test_draws_become_intervals_and_a_recommendation(tmp_path):
 def test_two_copies_of_one_policy_cannot_be_told_apart(tmp_path):
     report, document, page = run(tmp_path, {"a": leaning(0.8), "b": leaning(0.8), "c": always(0)})
     assert (document["recommended"], document["verdict"]["in_the_running"]) == (None, ["a", "b"])
-    assert "Cannot tell which policy is best. Still in the running: a, b." in str(report)
+    assert re.search(r"Cannot tell .* Still in the running: a, b\n", str(report))
     assert "The log cannot tell" in page
 
 
@@ -59,7 +59,7 @@ def test_fifty_policies_take_a_line_for_each_pair(tmp_path):
     assert len(document["verdict"]["pairs"]) == 1225
     assert report.to_json().count('"chance_better"') == 1225 + 50
     assert report.to_json().count("\n") < 2300
-    assert "45 more" in page
+    assert "46 more" in page
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def test_copies_tie_whatever_their_fits_say():
 def test_a_winner_of_low_trust_is_not_recommended_and_puts_nobody_out():
     verdict = decide("e", [estimate("a", 9, FIRST, "low"), estimate("b", 5, FIRST), estimate("c", 0, FIRST)])
     assert (verdict.recommended, verdict.in_the_running) == (None, ["a", "b"])
-    assert "trust" in verdict.reasons[0]
+    assert verdict.reasons == ["'a' has the highest estimate, but the trust in that estimate is low."]
 
 
 def test_a_policy_with_no_value_may_be_the_best():
