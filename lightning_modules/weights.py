@@ -8,6 +8,7 @@ from torch import Tensor
 from datamodules.log import Log
 from datamodules.policies.candidate import Candidate
 from datamodules.problem import Problem
+from datamodules.transitions import chunk_size
 from lightning_modules.cloned_logger import ClonedLogger
 
 FEW_EPISODES = 10  # an effective sample size below this, or below FEW_SHARE of the log, is reported
@@ -21,13 +22,13 @@ def no_ratio(problem: Problem, candidate: Candidate) -> str | None:
 
 def log_ratios(problem: Problem, logger: ClonedLogger) -> Tensor:
     """(policies, steps) on the CPU: log π(a|s) − log μ(a|s); 0 for a policy that has none."""
-    logged, ratios = logger.log_probs(), []
+    data, logged, ratios = problem.data, logger.log_probs(), []
+    chunks = torch.arange(len(data.rows), device=data.rows.device).split(chunk_size(data.policy_observations))
     for candidate in problem.candidates:
         if no_ratio(problem, candidate):
             ratios.append(torch.zeros_like(logged))
             continue
-        batches = problem.data.chunks(every_step=True)
-        pairs = ((problem.data.for_policies(batch.steps), logger.inside(batch.actions)) for batch in batches)
+        pairs = ((data.for_policies(steps), logger.inside(data.actions[steps])) for steps in chunks)
         own = [candidate.log_prob(*pair) for pair in pairs]
         ratios.append(torch.cat(own) - logged)
     return torch.stack(ratios).cpu().double()

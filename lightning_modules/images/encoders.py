@@ -69,6 +69,8 @@ class ImageEncoder(nn.Module):
         for layer in (*layers, self.trunk):
             nn.init.orthogonal_(layer.weight, 1.0 if layer is self.trunk else math.sqrt(2))
             nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
+        if settings.encoder == "strided":  # with no bias, LayerNorm would hide how bright a thing is
+            nn.init.uniform_(self.trunk.bias, -1, 1)
 
     def forward(self, images: Tensor) -> Tensor:
         if torch.is_grad_enabled():
@@ -99,7 +101,7 @@ def _strided(channels: int, height: int, width: int) -> list[nn.Conv2d]:
 def _drqv2(channels: int, height: int, width: int) -> list[nn.Conv2d]:
     if min(height, width) < SMALLEST_FOR_DRQV2:
         raise InputError(
-            f"The drqv2 encoder needs images of {SMALLEST_FOR_DRQV2} pixels a side or more, and the log's are "
-            f"{height}×{width}. Set images.encoder to strided."
+            f"The drqv2 encoder needs images of {SMALLEST_FOR_DRQV2} pixels a side or more, and the log's "
+            f"are {height}×{width}. Set images.encoder to strided."
         )
     return [nn.Conv2d(channels, CHANNELS, 3, 2), *(nn.Conv2d(CHANNELS, CHANNELS, 3) for _ in range(3))]

@@ -1,6 +1,7 @@
 """The base of the estimators that run LSPE on frozen features."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from lightning_modules.stage import require
 
 NEXT_DRAWS = 8  # of a continuous action, for its expected features
 MOST_ROWS = 1024  # at a time
+MOST_ITERATIONS = 200_000  # by default
 UNSETTLED_SHARE = 0.01  # of the values' scale
 MOST_GROWTH = 10  # of an error, over the steps of a horizon
 
@@ -55,7 +57,7 @@ class LSPE(ImageStage, Estimator):
         self._solved: tuple[object, Solution] | None = None
 
     def default_steps(self) -> int:
-        return self.image_steps() if self.sees_images else 3000
+        return self.image_steps() if self.sees_images else 2000
 
     def reward_loss(self, predicted: Tensor, batch: Batch) -> Tensor:
         """The squared error of (members, batch) predictions of the standardised reward, for each member."""
@@ -75,8 +77,8 @@ class LSPE(ImageStage, Estimator):
 
     def values_from(self, starts: Tensor, policy_starts: Tensor | None = None) -> Tensor:
         solution = self.solution()
-        features = self._features_under(starts, self.problem.choices_at(starts, policy_starts))
-        values = (features.cpu().double() @ solution.weights[..., None])[..., 0]
+        chunks = self._features_under(starts, self.problem.choices_at(starts, policy_starts))
+        values = torch.cat([chunk.cpu() @ solution.weights[..., None] for chunk in chunks], dim=1)[..., 0]
         return values.masked_fill(self._diverged(solution)[:, None], math.nan).to(starts.device)
 
     def values(self) -> tuple[Tensor, list[list[str]]]:
@@ -90,9 +92,10 @@ class LSPE(ImageStage, Estimator):
         if self._solved is None or self._solved[0] != state:
             problem, spec = self.problem, self.spec
             self.to(problem.data.rows.device)  # a Trainer leaves it on the CPU
-            starts = self._features_under(problem.data.starts, problem.start_choices).double().mean(dim=1)
-            iterations = spec.horizon or self.iterations or max(1000, round(10 * spec.effective_horizon))
-            means = self._statistics(across_ranks)
+            chunks = self._features_under(problem.data.starts, problem.start_choices)
+            starts = torch.stack([chunk.sum(dim=1) for chunk in chunks]).sum(dim=0) / problem.log.episodes
+            enough = min(max(1000, round(10 * spec.effective_horizon)), MOST_ITERATIONS)
+            means, iterations = self._statistics(across_ranks), spec.horizon or self.iterations or enough
             self._solved = state, solve(means, starts, spec.gamma, iterations, self.cutoff, self.theta_bound)
         return self._solved[1]
 
@@ -119,15 +122,16 @@ class LSPE(ImageStage, Estimator):
         )
 
     @torch.no_grad()
-    def _features_under(self, observations: Tensor, choices: Tensor) -> Tensor:
-        """(policies, observations, width), averaged over the draws of `choices`."""
-        states = self.phi.states(observations)
-        total: Any = sum(self.phi.expected(states, draw).double() for draw in choices)
-        return total / len(choices)
+    def _features_under(self, observations: Tensor, choices: Tensor) -> Iterator[Tensor]:
+        """Chunks of (policies, observations, width), averaged over the draws of `choices`."""
+        for chunk, draws in zip(observations.split(MOST_ROWS), choices.split(MOST_ROWS, dim=2), strict=True):
+            states = self.phi.states(chunk)
+            total: Any = sum(self.phi.expected(states, draw).double() for draw in draws)
+            yield total / len(draws)
 
     def _diverged(self, solution: Solution) -> Tensor:
-        horizon = self.spec.horizon
-        return ~(solution.spectral_radius < (MOST_GROWTH ** (1 / horizon) if horizon else 1))
+        radius, horizon = solution.spectral_radius, self.spec.horizon
+        return ~(radius ** (horizon - 1) < MOST_GROWTH if horizon else radius < 1)
 
     def _warnings(self, solution: Solution, policy: int) -> list[str]:
         values, radius = solution.values[policy], solution.spectral_radius[policy].item()
@@ -136,7 +140,7 @@ class LSPE(ImageStage, Estimator):
         if self._diverged(solution)[policy]:
             return [
                 f"LSPE's spectral radius is {radius:.4f}, so errors grow with each iteration: after "
-                f"{len(values):,} the value was {values[-1]:.4g}. The log may not cover what this policy does."
+                f"{len(values):,} the value was {values[-1]:.4g}. The log may not cover this policy."
             ]
         warnings = []
         if self.theta_bound and solution.weights[policy].norm() > 0.999 * self.theta_bound:

@@ -81,10 +81,10 @@ class SPR(SelfSupervised):
         return WEIGHT * (distances * are_known.flatten()).mean()
 
     def steps_ahead(self, first: Tensor) -> tuple[Tensor, Tensor]:
-        """(lookahead, batch): the steps from `first` on, and whether each has an outcome in the same episode."""
+        """(lookahead, batch): the steps from `first` on, and whether each has an outcome in its episode."""
         data = self.problem.data
         offsets = torch.arange(self.lookahead, device=first.device)[:, None]
         steps = (first + offsets).clamp(max=len(data.rows) - 1)
         # An episode's last observation has a row of its own, so rows skip one where the next begins.
         is_unbroken = data.rows[steps] == data.rows[first] + offsets
-        return steps, is_unbroken & data.has_next[steps]
+        return steps, is_unbroken & (steps == first + offsets) & data.has_next[steps]

@@ -1,4 +1,4 @@
-"""LSPE on features of the state alone, which all the policies share: random ones, and a base for learnt ones."""
+"""LSPE on features of the state that all policies share: random ones, and a base for learnt ones."""
 
 import copy
 from typing import Any

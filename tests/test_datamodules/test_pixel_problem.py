@@ -63,3 +63,7 @@ def test_policies_read_the_second_stream_and_batches_the_first(folder):
     assert problem.choices_at(data.starts)[0, 0].tolist() == [[0, 0], [1, 0], [2, 0]]
     with pytest.raises(InputError, match="second stream"):
         problem.choices_at(data[steps].observations)
+    fresh = problem.choices_at(data[steps].observations, data.for_policies(steps))
+    assert fresh[0, 0].tolist() == [[0, 149], [1, 0]]
+    with pytest.raises(InputError, match=r"Give shape \(2, 2\)"):
+        problem.choices_at(data[steps].observations, data.policy_starts)

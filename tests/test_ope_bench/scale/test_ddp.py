@@ -9,8 +9,9 @@ import pytest
 from ope_bench.checkpoints import read_checkpoint
 from tests.test_ope_bench.scale.tiny import Bench
 
-IN_BATCH_TERMS = {"dot IPM", "RBF IPM", "balance"}
+IN_BATCH_TERMS = {"dot IPM", "RBF IPM", "balance", "logdet", "InfoNCE"}
 TRAINED = {"fqe", "fqe_classic", "dr", "wdr", "is", "dualdice", "bestdice", "model", "repbm", "repb_sde"}
+TRAINED |= {"bcrl", "curl", "spr"}
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +46,11 @@ def test_the_gradient_is_one_ranks_on_the_joined_batch(ranks):
 @pytest.mark.parametrize("term", sorted(IN_BATCH_TERMS))
 def test_it_would_not_be_if_in_batch_terms_were_not_joined(term, ranks):
     assert max(ranks[0]["not joined"][term]["errors"]) > 0.05
+
+
+def test_ranks_share_the_pass_for_lspes_statistics(ranks):
+    assert [rank["lspe"]["rows"] for rank in ranks] == [70, 50]
+    assert max(rank["lspe"]["error"] for rank in ranks) < 1e-3
 
 
 def test_offline_learners_end_alike_on_both_ranks(ranks):

@@ -12,7 +12,7 @@ from lightning.pytorch import Callback, Trainer
 from torch import distributed
 
 from datamodules.problem import Problem
-from lightning_modules import Estimator, RepBM, RepBSDE
+from lightning_modules import BCRL, CURL, SPR, Estimator, RepBM, RepBSDE
 from lightning_modules.offline.learner import Learner
 from lightning_modules.ranks import alone
 from ope_bench import checkpoints, conf_files
@@ -105,7 +105,23 @@ def balanced():
         "dot IPM": RepBSDE(alpha=100, batch_size=16),
         "RBF IPM": RepBSDE(alpha=100, batch_size=16, kernel="rbf"),
         "balance": RepBM(alpha=100, step_batch_size=16),
+        "logdet": BCRL(logdet_weight=1, batch_size=16, widths=[8], target_rate=None),
+        "InfoNCE": CURL(noise=0, batch_size=16),
     }
+
+
+def lspe_over_ranks():
+    """How many rows this rank encoded, and how far its values are from those of one rank on the whole log."""
+    method, problem = BCRL(widths=[8]), noiseless_problem()
+    trained(method, problem)
+    with (
+        mock.patch("lightning_modules.representation.base.MOST_ROWS", 25),
+        mock.patch.object(method, "_sums", wraps=method._sums) as sums,
+    ):
+        method.trainer.predict(method, problem)
+    shared, method._solved = method.solution(), None
+    rows = sum(len(call.args[0]) for call in sums.call_args_list[1:])
+    return {"rows": rows, "error": float((shared.values - method.solution().values).abs().max())}
 
 
 def resumes_exactly(path):
@@ -137,6 +153,8 @@ def report(folder):
     found = {"statuses": statuses, "saves": save.call_count}
     with quiet_lightning():
         shipped = {name: make(name, {}, Estimator) for name in conf_files.shipped("estimator")}
+        shipped |= {"curl": CURL(noise=0), "spr": SPR(noise=0)}  # each rank draws its own noise
+        found["lspe"] = lspe_over_ranks()
         found["joined"] = {
             name: compared(each) for name, each in (shipped | balanced()).items() if trains(each)
         }
