@@ -13,6 +13,7 @@ from torch.distributions import Categorical, Distribution, Independent, Normal
 from torch.nn import functional
 
 from datamodules.errors import InputError, unknown
+from datamodules.policies.images import ImageEncoder
 from datamodules.policies.tanh_normal import TanhNormal, squash
 
 Array = Tensor | np.ndarray | Sequence[float]
@@ -36,6 +37,7 @@ class NetworkPolicy(nn.Module):
         observation_mean, observation_std: Standardise the observations.
         low, high: Bounds that tanh squashes actions into: ±1 by default for `tanh_gaussian`, and none
             for `deterministic`.
+        encoder: For a policy on pixels: it turns images into the vectors that the layers read.
     """
 
     observation_mean: Tensor | None
@@ -56,8 +58,10 @@ class NetworkPolicy(nn.Module):
         observation_std: Array | None = None,
         low: Array | None = None,
         high: Array | None = None,
+        encoder: ImageEncoder | None = None,
     ) -> None:
         super().__init__()
+        self.encoder = encoder and ImageEncoder(encoder.state_dict())
         self.head, self.activation, self.state_numbers = head, activation, bool(state_numbers)
         self.epsilon = float(epsilon)
         self.min_log_std, self.max_log_std = map(float, log_std_range)
@@ -78,7 +82,10 @@ class NetworkPolicy(nn.Module):
         rest: dict[str, Any] = dict(state)
         depth = sum(name.startswith("weights.") for name in state)
         layers = [(rest.pop(f"weights.{index}"), rest.pop(f"biases.{index}")) for index in range(depth)]
-        return cls(layers, **settings, **rest)
+        encoder = {
+            name.removeprefix("encoder."): rest.pop(name) for name in state if name.startswith("encoder.")
+        }
+        return cls(layers, **{"encoder": ImageEncoder(encoder) if encoder else None} | settings, **rest)
 
     def but(self, **settings: Any) -> "NetworkPolicy":
         """A copy with other settings, such as `but(head="greedy", epsilon=0.2)`."""
@@ -113,7 +120,7 @@ class NetworkPolicy(nn.Module):
         return hasher.hexdigest()
 
     def forward(self, observations: Tensor) -> Distribution | Tensor:
-        output = self._inputs(observations)
+        output = self._inputs(observations if self.encoder is None else self.encoder(observations))
         for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             output = functional.linear(
                 ACTIVATIONS[self.activation](output) if index else output, weight, bias
@@ -152,6 +159,8 @@ class NetworkPolicy(nn.Module):
     def _check_layers(self) -> None:
         if not self.weights:
             raise InputError("The network has no layers. Give at least one weight and bias.")
+        if self.encoder and self.weights[0].shape[-1:] != ((size := self.encoder.output_size),):
+            raise InputError(f"The encoder gives {size} numbers. Give the first layer as many inputs.")
         for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             inputs = self.biases[index - 1].shape if index else weight.shape[-1:]
             if bias.ndim != 1 or weight.ndim != 2 or weight.shape != (*bias.shape, *inputs):
@@ -165,7 +174,7 @@ class NetworkPolicy(nn.Module):
         for name, tensor in self.state_dict().items():
             if not tensor.isfinite().all():
                 raise InputError(f"'{name}' holds NaN or infinity. Give finite numbers.")
-        for name, vector in self.named_buffers():
+        for name, vector in self.named_buffers(recurse=False):
             size = self.observation_size if name.startswith("observation") else self.action_size
             if vector.shape != (size,):
                 raise InputError(f"'{name}' has the shape {tuple(vector.shape)}. Give {size} numbers.")

@@ -17,6 +17,8 @@ from datamodules.storage import digest, file_sha256
 from datamodules.writer import save_log
 from ope_bench.tasks.cache import cached_file
 from ope_bench.tasks.fields import require
+from ope_bench.tasks.pixels.episodes import EPISODE_VERSION, pixel_log
+from ope_bench.tasks.pixels.simulator import PixelControl
 from ope_bench.tasks.policies import logging_policies, target_networks
 from ope_bench.tasks.rollouts import ROLLOUT_VERSION, Steps, roll_out
 from ope_bench.tasks.simulators.base import Simulator
@@ -32,6 +34,8 @@ def task_log(task: Task, dataset: str, seed: int) -> Log:
     """The named log. The seed redraws a generated one, and means nothing to one that is read."""
     if source := task.dataset(dataset).source:
         return load_log(source)
+    if isinstance(simulator := make_simulator(task), PixelControl):
+        return pixel_log(task, simulator, dataset, seed)
     name = f"logs/{log_recipe(task, dataset, seed)}.hdf5"
     return load_log(cached_file(name, lambda path: save_log(_generate(task, dataset, seed), path)))
 
@@ -47,6 +51,8 @@ def log_recipe(task: Task, dataset: str, seed: int) -> str:
         loggers = [policy.fingerprint for policy in logging_policies(task, dataset)]
         settings = {key: value for key, value in asdict(wanted).items() if key != "targets"}
         origin = [GENERATOR_VERSION, ROLLOUT_VERSION, settings, loggers, int(seed)]
+        if isinstance(simulator := make_simulator(task), PixelControl):
+            origin = [origin, EPISODE_VERSION, simulator.image_recipe]
     targets = {name: policy.fingerprint for name, policy in target_networks(task).items()}
     return digest([origin, simulator_recipe(task), targets, task.gamma, task.horizon])
 

@@ -13,6 +13,7 @@ from ope_bench.tasks.simulators.choice import make_simulator
 from ope_bench.tasks.task import Task
 
 SHIPPED = Path(__file__).parent / "shipped"
+LOGGERS = "loggers/"  # a subfolder of policies that make logs and are no targets
 DOPE_URL = "https://storage.googleapis.com/gresearch/deep-ope/d4rl"
 
 
@@ -23,6 +24,10 @@ def target_policies(task: Task) -> dict[str, Policy]:
 
 def target_networks(task: Task) -> dict[str, NetworkPolicy]:
     """The same policies as networks, whose content can be hashed."""
+    return {name: policy for name, policy in _networks(task).items() if not name.startswith(LOGGERS)}
+
+
+def _networks(task: Task) -> dict[str, NetworkPolicy]:
     kind, _, name = task.policies.partition(":")
     if kind == "simulator":
         simulator = make_simulator(task)
@@ -44,8 +49,9 @@ def target_networks(task: Task) -> dict[str, NetworkPolicy]:
 
 
 def logging_policies(task: Task, dataset: str) -> list[NetworkPolicy]:
-    """The policies that make a dataset: targets, or a solved simulator's own `logger`."""
-    wanted, known, simulator = task.dataset(dataset), target_networks(task), make_simulator(task)
+    """The policies that make a dataset: targets, those under `loggers/`, or a solved simulator's `logger`."""
+    wanted, simulator = task.dataset(dataset), make_simulator(task)
+    known = {name.removeprefix(LOGGERS): policy for name, policy in _networks(task).items()}
     if isinstance(simulator, SolvedSimulator):
         known.setdefault("logger", simulator.logger(task.gamma))
     try:

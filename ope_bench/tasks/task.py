@@ -1,5 +1,6 @@
 """A task as plain data, which a YAML file, a checkpoint or a job's config can hold."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -81,7 +82,7 @@ class Task:
 
     Args:
         name: What result rows call it.
-        simulator: `tabular`, `lqg`, `hiv`, `sepsis`, a Gymnasium id, or `module:id`.
+        simulator: `tabular`, `lqg`, `hiv`, `sepsis`, `dm_control`, a Gymnasium id, or `module:id`.
         gamma: The discount.
         horizon: True values sum this many steps.
         datasets: The logs by name. The first is the default.
@@ -112,15 +113,33 @@ class Task:
 
 
 def load_task(name_or_path: str) -> Task:
-    """A shipped task, or a YAML file that holds one under `data: task:`."""
-    path = conf_files.find("task", name_or_path)
+    """A shipped task, or a YAML file that holds one under `data: task:`.
+
+    After the name, `@48px` sets the images' size, and `@20000steps` the steps of each logger in every log.
+    """
+    name, sizes = re.fullmatch(r"(?s)(.*?)((?:@\d+(?:px|steps))*)", name_or_path).groups()  # type: ignore[union-attr]
+    path = conf_files.find("task", name)
     data = conf_files.read(path).get("data")
     if not isinstance(data, dict) or "task" not in data:
         raise InputError(f"{path}: it has no key 'data.task'. Put the task's keys under 'data:' and 'task:'.")
     try:
-        return task_from_dict(data["task"])
+        task = task_from_dict(data["task"])
     except InputError as error:
         raise InputError(f"{path}, under data.task: {error}") from error
+    for size, unit in re.findall(r"(\d+)([a-z]+)", sizes):
+        _resize(task, int(size), unit)
+    return task
+
+
+def _resize(task: Task, size: int, unit: str) -> None:
+    require(size >= 1, f"@{size}{unit}", size, "1 or more")
+    if unit == "steps":
+        for dataset in task.datasets.values():
+            dataset.steps, dataset.episodes = size * len(dataset.loggers), 0
+    elif task.simulator == "dm_control":
+        task.options["image_size"] = size
+    else:
+        raise InputError(f"The task '{task.name}' has no images. Leave out @{size}px.")
 
 
 def task_from_dict(fields: dict[str, Any]) -> Task:

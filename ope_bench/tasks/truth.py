@@ -10,12 +10,15 @@ from typing import Any, cast
 import numpy as np
 import torch
 
+from datamodules.errors import InputError
 from datamodules.policies.candidate import Candidate
 from datamodules.policies.network import NetworkPolicy
 from datamodules.storage import digest, write_text
 from ope_bench.tasks.cache import cached_file
+from ope_bench.tasks.pixels.episodes import write_npz
+from ope_bench.tasks.pixels.simulator import PixelControl
 from ope_bench.tasks.policies import target_networks
-from ope_bench.tasks.rollouts import ROLLOUT_VERSION, discounted_returns
+from ope_bench.tasks.rollouts import ROLLOUT_VERSION, discounted_returns, roll_out
 from ope_bench.tasks.simulators.base import Simulator, SolvedSimulator
 from ope_bench.tasks.simulators.choice import make_simulator, simulator_recipe
 from ope_bench.tasks.task import Task
@@ -24,6 +27,8 @@ logger = logging.getLogger("ope_bench")
 
 TRUTH_SEED = 2**40  # far from any seed of a log
 START_SEEDS = TRUTH_SEED + 1 + np.arange(100)
+LATER_TIMES = (100, 200, 300, 400, 500)
+LATER_EPISODES = 8  # and half as many where each step must be drawn
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,18 @@ class StartValues:
     observations: np.ndarray
     values: dict[str, np.ndarray]
     standard_errors: dict[str, np.ndarray]  # 0 where a value is exact
+    policy_observations: np.ndarray | None = None  # if the policies read a second stream
+
+
+@dataclass(frozen=True)
+class LaterValues:
+    """States from later in one target's own episodes, and its true value from each of them."""
+
+    observations: np.ndarray
+    policy_observations: np.ndarray | None  # if the policies read a second stream
+    times: np.ndarray  # the steps before each
+    values: np.ndarray
+    standard_errors: np.ndarray
 
 
 def true_values(task: Task) -> dict[str, TrueValue]:
@@ -55,10 +72,54 @@ def start_values(task: Task) -> StartValues:
     _warn_of_short_horizon(task)
     simulator = make_simulator(task)
     observations = simulator.reset_to(START_SEEDS, np.random.default_rng(TRUTH_SEED))
+    streams = (
+        _streams(simulator, simulator.histories)
+        if isinstance(simulator, PixelControl)
+        else (observations, None)
+    )
     values, errors = {}, {}
     for name, policy in target_networks(task).items():
         values[name], errors[name] = _start_values(task, simulator, name, policy, observations)
-    return StartValues(observations, values, errors)
+    return StartValues(streams[0], values, errors, streams[1])
+
+
+def later_values(task: Task) -> dict[str, LaterValues]:
+    """On a task from pixels, the same for each target, from states that it reaches itself."""
+    _warn_of_short_horizon(task)
+    simulator = make_simulator(task)
+    if not isinstance(simulator, PixelControl):
+        raise InputError(
+            f"Task '{task.name}' has no values beyond its start states. Choose one of dm_control's."
+        )
+    return {
+        name: _later_values(task, simulator, Candidate(name, policy, simulator.action_space))
+        for name, policy in target_networks(task).items()
+    }
+
+
+def _later_values(task: Task, simulator: PixelControl, policy: Candidate) -> LaterValues:
+    episodes, repeats = LATER_EPISODES // (2 if simulator.pixel_policies else 1), task.start_episodes
+
+    def write(path: Path) -> None:
+        logger.info("%s: rolling out %s from later in its episodes", task.name, policy.name)
+        rng = np.random.default_rng([TRUTH_SEED, 1])
+        steps = enumerate(roll_out(simulator, policy, episodes, LATER_TIMES[-1], rng), start=1)
+        histories = np.concatenate([simulator.histories for time, _ in steps if time in LATER_TIMES])
+        seeds, onward = np.arange(len(histories)).repeat(repeats), simulator.starting_from(histories)
+        returns = discounted_returns(onward, policy, len(seeds), task.gamma, task.horizon, rng, seeds)
+        write_npz(path, {"histories": histories, "returns": returns.reshape(-1, repeats)})
+
+    recipe = [_recipe(task, policy, repeats), episodes, LATER_TIMES]
+    with np.load(cached_file(f"later/{digest(recipe)}.npz", write)) as stored:
+        streams, returns = _streams(simulator, stored["histories"]), stored["returns"]
+    errors = returns.std(axis=1) / math.sqrt(repeats - 1)
+    return LaterValues(*streams, np.repeat(LATER_TIMES, episodes), returns.mean(axis=1), errors)
+
+
+def _streams(simulator: PixelControl, histories: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """What estimators see, and what policies do if that is something else."""
+    states = None if simulator.pixel_policies else simulator.physics.observe(histories[:, -1])
+    return simulator.images(histories), states
 
 
 def _true_value(task: Task, simulator: Simulator, name: str, policy: NetworkPolicy) -> TrueValue:
@@ -101,17 +162,20 @@ def _rolled_out(
             path, json.dumps({"value": returns.mean(axis=-1).tolist(), "standard_error": error.tolist()})
         )
 
+    name = f"{'starts' if from_each_start else 'truth'}/{digest(_recipe(task, policy, episodes))}.json"
+    stored = json.loads(cached_file(name, write).read_bytes())
+    return stored["value"], stored["standard_error"]
+
+
+def _recipe(task: Task, policy: Candidate, episodes: int) -> list:
     fingerprint = cast(NetworkPolicy, policy.policy).fingerprint
-    recipe = [
+    return [
         ROLLOUT_VERSION,
         TRUTH_SEED,
         simulator_recipe(task),
         fingerprint,
         [episodes, task.gamma, task.horizon],
     ]
-    name = f"{'starts' if from_each_start else 'truth'}/{digest(recipe)}.json"
-    stored = json.loads(cached_file(name, write).read_bytes())
-    return stored["value"], stored["standard_error"]
 
 
 def _warn_of_short_horizon(task: Task) -> None:

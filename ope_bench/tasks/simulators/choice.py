@@ -5,6 +5,7 @@ from typing import Any
 
 from datamodules.errors import InputError
 from ope_bench.tasks.fields import from_fields
+from ope_bench.tasks.pixels.simulator import PixelControl
 from ope_bench.tasks.simulators.base import Simulator
 from ope_bench.tasks.simulators.classic import Acrobot, CartPole, Pendulum
 from ope_bench.tasks.simulators.hiv import HIV
@@ -13,7 +14,13 @@ from ope_bench.tasks.simulators.sepsis import Sepsis
 from ope_bench.tasks.simulators.tabular import Tabular
 from ope_bench.tasks.task import Task
 
-OWN: dict[str, type[Simulator]] = {"tabular": Tabular, "lqg": LinearQuadratic, "hiv": HIV, "sepsis": Sepsis}
+OWN: dict[str, type[Simulator]] = {
+    "tabular": Tabular,
+    "lqg": LinearQuadratic,
+    "hiv": HIV,
+    "sepsis": Sepsis,
+    "dm_control": PixelControl,
+}
 ON_ARRAYS: dict[str, type[Simulator]] = {
     "CartPole-v1": CartPole,
     "Pendulum-v1": Pendulum,
@@ -38,4 +45,6 @@ def simulator_recipe(task: Task) -> dict[str, Any]:
     """All that decides how the simulator behaves. An option left at its default counts as given."""
     simulator = make_simulator(task)
     options = asdict(simulator) if is_dataclass(simulator) else task.options
+    if isinstance(simulator, PixelControl):
+        options = simulator.episode_recipe
     return {"name": task.simulator, "options": options, "version": simulator.version}

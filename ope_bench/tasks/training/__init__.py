@@ -13,29 +13,52 @@ from datamodules.policies.network import NetworkPolicy
 from datamodules.seeding import seeded
 from ope_bench.tasks.cache import require_writable
 from ope_bench.tasks.fields import require
+from ope_bench.tasks.pixels.simulator import PixelControl
 from ope_bench.tasks.rollouts import discounted_returns
+from ope_bench.tasks.simulators.base import Simulator
 from ope_bench.tasks.simulators.choice import make_simulator
 from ope_bench.tasks.task import Task
 from ope_bench.tasks.training.fitted_q import fitted_q_snapshots
+from ope_bench.tasks.training.graded import graded_policies
 from ope_bench.tasks.training.online import online_snapshots
 from ope_bench.tasks.training.path import TrainingPath, without_noise
 
 logger = logging.getLogger("ope_bench")
 
 TRAINERS = {"ppo": online_snapshots, "sac": online_snapshots, "fqi": fitted_q_snapshots}
+CHECKPOINT = "training.checkpoint"
 
 
 def train_policies(task: Task, out: Path) -> dict[str, float]:
-    """Write a policy file for each name under the task's `training`, and give their rough values."""
+    """Write a policy file for each name under the task's `training`, and give their rough values.
+
+    On dm_control they are undiscounted returns, and the training goes on from any checkpoint in `out`.
+    """
     plan, simulator = task.training, make_simulator(task)
     try:
         _check(task)
-        _prepare(out, {*plan.stochastic, *plan.deterministic})
+        _prepare(out, {*plan.stochastic, *plan.deterministic, *plan.shares})
         logger.info("%s: training with %s for %d steps", task.name, plan.algorithm, plan.steps)
         with seeded(plan.seed, "training"):
-            snapshots = TRAINERS[plan.algorithm](task)
+            if isinstance(simulator, PixelControl):
+                policies = graded_policies(task, simulator, out / CHECKPOINT)
+            else:
+                policies = _valued_policies(task, simulator)
     except InputError as error:
         raise InputError(f"Task '{task.name}': {error}") from error
+    for name, (policy, _) in policies.items():
+        notes = {"task": task.name, "algorithm": plan.algorithm, "seed": plan.seed}
+        save_policy(policy, out / f"{name}.safetensors", notes)
+    return {name: value for name, (_, value) in policies.items()}
+
+
+def _valued_policies(task: Task, simulator: Simulator) -> dict[str, tuple[NetworkPolicy, float]]:
+    plan = task.training
+    if plan.shares or plan.loggers:
+        raise InputError(
+            "'training.shares' and 'training.loggers' are for dm_control. Use 'training.stochastic'."
+        )
+    snapshots = TRAINERS[plan.algorithm](task)
 
     def measure(policy: NetworkPolicy) -> float:
         candidate, rng = (
@@ -46,20 +69,16 @@ def train_policies(task: Task, out: Path) -> dict[str, float]:
             discounted_returns(simulator, candidate, plan.episodes, task.gamma, task.horizon, rng).mean()
         )
 
-    values = {}
+    chosen = {}
     for goals, policies in (
         (plan.stochastic, snapshots),
         (plan.deterministic, map(without_noise, snapshots)),
     ):
         path = TrainingPath(list(policies), measure)
         for name, goal in goals.items():
-            policy, values[name] = path.nearest(goal)
-            logger.info(
-                "%s: %s has a value of about %.4g, for %.4g wanted", task.name, name, values[name], goal
-            )
-            notes = {"task": task.name, "algorithm": plan.algorithm, "seed": plan.seed}
-            save_policy(policy, out / f"{name}.safetensors", notes)
-    return values
+            _, value = chosen[name] = path.nearest(goal)
+            logger.info("%s: %s has a value of about %.4g, for %.4g wanted", task.name, name, value, goal)
+    return chosen
 
 
 def _check(task: Task) -> None:
@@ -77,14 +96,14 @@ def _check(task: Task) -> None:
     }.items():
         require(getattr(plan, key) >= least, f"training.{key}", getattr(plan, key), f"{least} or more")
     require(min(plan.hidden, default=0) >= 1, "training.hidden", plan.hidden, "widths of 1 or more")
-    names = [*plan.stochastic, *plan.deterministic]
+    names = [*plan.stochastic, *plan.deterministic, *plan.shares, *plan.loggers]
     if (
         not names
         or len(set(names)) < len(names)
         or not all(re.fullmatch(r"\w[\w.-]*", name) for name in names)
     ):
         raise InputError(
-            f"'training.stochastic' and 'training.deterministic' name {names}. "
+            f"The policies under 'training' are named {names}. "
             "Give at least one name, each once, in letters, digits, '_', '.' and '-'."
         )
 

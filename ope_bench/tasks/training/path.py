@@ -31,6 +31,10 @@ class TrainingPath:
         place = min(self._values, key=lambda place: abs(self._values[place] - goal))
         return self._policy(place), self._values[place]
 
+    def best_of_last(self, count: int) -> tuple[NetworkPolicy, float]:
+        place = max(range(len(self._snapshots))[-count:], key=self._value)
+        return self._policy(place), self._value(place)
+
     def _value(self, place: float) -> float:
         if place not in self._values:
             self._values[place] = self._measure(self._policy(place))
@@ -40,6 +44,10 @@ class TrainingPath:
         early, late = self._snapshots[math.floor(place)], self._snapshots[math.ceil(place)].state_dict()
         state = {name: tensor.lerp(late[name], place % 1) for name, tensor in early.state_dict().items()}
         return NetworkPolicy.from_state(early.settings, state)
+
+
+def with_noise(policy: NetworkPolicy, least_std: float) -> NetworkPolicy:
+    return policy.but(log_std_range=[math.log(least_std), policy.max_log_std])
 
 
 def without_noise(policy: NetworkPolicy) -> NetworkPolicy:

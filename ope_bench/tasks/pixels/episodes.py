@@ -1,0 +1,157 @@
+"""Logs of frames. Each episode is a file in the cache, which every log that holds it shares."""
+
+import logging
+import math
+import zipfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from datamodules.frames import Frames, concatenate, select
+from datamodules.log import Log
+from datamodules.policies.candidate import Candidate
+from datamodules.readers.frame_cache import FrameCache, StoredImages
+from datamodules.seeding import mix
+from datamodules.storage import digest, replacing
+from ope_bench.tasks.cache import cached_file
+from ope_bench.tasks.fields import require
+from ope_bench.tasks.pixels.simulator import STACK, PixelControl
+from ope_bench.tasks.policies import logging_policies
+from ope_bench.tasks.rollouts import ROLLOUT_VERSION, roll_out
+from ope_bench.tasks.simulators.choice import simulator_recipe
+from ope_bench.tasks.task import Task
+
+logger = logging.getLogger("ope_bench")
+
+EPISODE_VERSION = 1  # raise it when the same recipe gives another file
+GROUP = 10  # episodes that are rolled out side by side
+
+
+@dataclass
+class Recorder:
+    """One policy's episodes. Each is the same whichever log asks for it, and however many it asks for."""
+
+    simulator: PixelControl
+    policy: Candidate
+    time_limit: int
+    seed: int
+    _group: tuple[int, dict[str, np.ndarray]] | None = None
+
+    def write(self, episode: int, path: Path) -> None:
+        group, place = divmod(episode, GROUP)
+        if self._group is None or self._group[0] != group:
+            logger.info("%s: recording '%s' from episode %d", self.simulator.task, self.policy.name, episode)
+            self._group = (
+                group,
+                self._roll_out(np.random.default_rng([self.seed, mix(self.policy.name), group])),
+            )
+        arrays = {name: array[:, place] for name, array in self._group[1].items()}
+        states = arrays.pop("states")
+        if not self.simulator.pixel_policies:
+            arrays |= {
+                "frame": self.simulator.renderer.frames(states),
+                "state": self.simulator.physics.observe(states),
+            }
+        write_npz(path, arrays)
+
+    def _roll_out(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """Arrays of shape (times, episodes, …). States and frames have a row more than the rest."""
+        simulator = self.simulator
+        columns: dict[str, list] = {name: [] for name in ("states", "frame", "action", "reward", "log_prob")}
+        for time, steps in enumerate(roll_out(simulator, self.policy, GROUP, self.time_limit, rng)):
+            new = 1 if time else 2  # the first step brings the start too
+            columns["states"] += list(simulator.histories[:, -new:].swapaxes(0, 1))
+            if simulator.pixel_policies:
+                columns["frame"] += np.split(steps.next_observations[:, -3 * new :].copy(), new, axis=1)
+            columns["action"].append(steps.actions)
+            columns["reward"].append(steps.rewards)
+            with torch.random.fork_rng(devices=[]):  # scoring draws a sample
+                scores = self.policy.log_prob(*map(torch.from_numpy, (steps.observations, steps.actions)))
+            columns["log_prob"].append(scores.numpy())
+        return {name: np.stack(column) for name, column in columns.items() if column}
+
+
+def pixel_log(task: Task, simulator: PixelControl, dataset: str, seed: int) -> Log:
+    files, lengths = zip(*_episode_files(task, simulator, dataset, seed), strict=True)
+
+    def column(name: str, first: int = 0) -> np.ndarray:
+        return np.concatenate(
+            [_read(file, name)[first:][:length] for file, length in zip(files, lengths, strict=True)]
+        )
+
+    shape = (task.dataset(dataset).time_limit + 1, 3, simulator.image_size, simulator.image_size)
+    with FrameCache(files, "frame") as cache:
+        parts = [cache.frames("frame", StoredImages(shape, partial(_frame_blocks, file))) for file in files]
+    frames, starts = concatenate(parts), np.arange(len(files)) * shape[0]
+    assert isinstance(frames, Frames)
+    images = frames.stacked(STACK, np.arange(len(frames)) % shape[0] == 0)
+    log = Log.from_steps(
+        select(
+            images, np.concatenate([start + np.arange(n) for start, n in zip(starts, lengths, strict=True)])
+        ),
+        column("action"),
+        column("reward"),
+        np.array(lengths),
+        np.zeros(len(files), bool),
+        final_observations=select(images, starts + lengths),
+        action_space=simulator.action_space,
+        log_probs=column("log_prob"),
+    )
+    return (
+        log if simulator.pixel_policies else log.with_policy_observations(column("state"), column("state", 1))
+    )
+
+
+def write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """At the fastest level of compression: NumPy's own would take as long as the rendering."""
+    with (
+        replacing(path) as scratch,
+        zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, np.ascontiguousarray(array))
+
+
+def _episode_files(
+    task: Task, simulator: PixelControl, dataset: str, seed: int
+) -> Iterator[tuple[Path, int]]:
+    """Each file, with how many of its steps the log takes."""
+    wanted, policies = task.dataset(dataset), logging_policies(task, dataset)
+    limit, versions = wanted.time_limit, [EPISODE_VERSION, ROLLOUT_VERSION]
+    require(seed >= 0, "seed", seed, "0 or more")
+    require(
+        len(set(wanted.loggers)) == len(policies),
+        f"datasets.{dataset}.loggers",
+        wanted.loggers,
+        "each name once",
+    )
+    for index, (name, policy) in enumerate(zip(wanted.loggers, policies, strict=True)):
+        share = len(range(index, wanted.steps or wanted.episodes, len(policies)))
+        steps = share if wanted.steps else share * limit
+        recipe = [
+            versions,
+            simulator_recipe(task),
+            simulator.image_recipe,
+            name,
+            policy.fingerprint,
+            limit,
+            int(seed),
+        ]
+        recorder = Recorder(simulator, Candidate(name, policy, simulator.action_space), limit, seed)
+        for episode in range(math.ceil(steps / limit)):
+            file = cached_file(f"episodes/{digest(recipe)}/{episode}.npz", partial(recorder.write, episode))
+            yield file, min(limit, steps - episode * limit)
+
+
+def _read(file: Path, name: str) -> np.ndarray:
+    with np.load(file) as arrays:
+        return arrays[name]
+
+
+def _frame_blocks(file: Path) -> list[np.ndarray]:
+    return [_read(file, "frame")]

@@ -1,0 +1,101 @@
+"""Turns policies on states into policies on pixels, by one encoder that reads the state from the frames."""
+
+import itertools
+import logging
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from datamodules.frames import Frames
+from datamodules.policies.candidate import Candidate
+from datamodules.policies.images import ImageEncoder, resized
+from datamodules.policies.network import NetworkPolicy
+from ope_bench.tasks.pixels.simulator import STACK, PixelControl
+from ope_bench.tasks.rollouts import roll_out
+from ope_bench.tasks.task import Training
+from ope_bench.tasks.training.path import with_noise
+
+logger = logging.getLogger("ope_bench")
+
+SIZE = 32
+EPOCHS, BATCH, LEARNING_RATE = 16, 64, 0.002
+
+
+def distil(
+    teachers: dict[str, NetworkPolicy], simulator: PixelControl, plan: Training
+) -> dict[str, NetworkPolicy]:
+    """`simulator` is the one on states. The encoder learns the state, and the teachers' actions from it."""
+    logger.info("%s: distilling the policies on %d images", simulator.task, plan.distil_steps)
+    images, states = _examples(teachers, simulator, plan)
+    sample = torch.from_numpy(images[:: math.ceil(len(images) / 1000)]).float()
+    mean, centre, scale = sample.mean(0), states.mean(0), states.std(0) + 1e-6
+    mixing = _whitening((sample - mean) / 255)
+    encoder = _fresh_encoder(mean, states.shape[1]).requires_grad_(True)
+
+    def tensors() -> dict[str, Tensor]:
+        """It learns on whitened channels and standardised states. Both maps fold into its layers."""
+        own, last = dict(encoder.named_parameters()), len(encoder.weights) - 1
+        return own | {
+            "mean": mean,
+            "weights.0": torch.einsum("oihw,ij->ojhw", own["weights.0"], mixing),
+            f"weights.{last}": scale[:, None] * own[f"weights.{last}"],
+            f"biases.{last}": centre + scale * own[f"biases.{last}"],
+        }
+
+    updates = math.ceil(EPOCHS * len(images) / BATCH)
+    optimizer = torch.optim.Adam(encoder.parameters(), fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimizer, LEARNING_RATE, total_steps=updates, pct_start=0.1
+    )
+    wanted = [_usual_actions(teacher, states) for teacher in teachers.values()]
+    for rows in torch.randint(len(images), (updates, BATCH)):
+        read = torch.func.functional_call(encoder, tensors(), torch.from_numpy(images[rows.numpy()]))
+        loss = functional.smooth_l1_loss(read / scale, states[rows] / scale, beta=0.05)
+        for teacher, actions in zip(teachers.values(), wanted, strict=True):
+            loss = loss + functional.mse_loss(_usual_actions(teacher, read), actions[rows]) / len(teachers)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        schedule.step()
+    return {name: teacher.but(encoder=ImageEncoder(tensors())) for name, teacher in teachers.items()}
+
+
+def _examples(
+    teachers: dict[str, NetworkPolicy], simulator: PixelControl, plan: Training
+) -> tuple[Frames, Tensor]:
+    """From the teachers' own episodes, with the loggers' noise so that they stray as their pupils will."""
+    rng, episodes = np.random.default_rng([plan.seed, 2]), []
+    count = math.ceil(plan.distil_steps / plan.time_limit / len(teachers))
+    for name, teacher in teachers.items():
+        noisy = Candidate(name, with_noise(teacher, plan.logger_noise), simulator.action_space)
+        times = roll_out(simulator, noisy, count, plan.time_limit, rng)
+        episodes += list(np.stack([simulator.histories[:, -2] for _ in times], axis=1))
+    frames = []
+    for states in episodes:  # each by way of another size, as the policies must take any
+        drawn = resized(torch.from_numpy(simulator.renderer.frames(states)), int(rng.integers(SIZE, 85)))
+        frames.append(resized(drawn, SIZE).round().byte().numpy())
+    firsts = np.arange(len(episodes) * plan.time_limit) % plan.time_limit == 0
+    images = Frames.of(np.concatenate(frames)).stacked(STACK, firsts)
+    return images, torch.from_numpy(simulator.physics.observe(np.concatenate(episodes)))
+
+
+def _whitening(images: Tensor) -> Tensor:
+    """A map of a pixel's channels that brings out motion: the differences between frames are faint."""
+    variances, axes = torch.linalg.eigh(images.transpose(0, 1).flatten(1).cov())
+    return (axes / (variances + 0.003 * variances.max()).sqrt()).T / 3
+
+
+def _fresh_encoder(mean: Tensor, outputs: int) -> ImageEncoder:
+    layers: list[nn.Module] = [nn.Conv2d(*ends, 4) for ends in itertools.pairwise((len(mean), 16, 32, 32))]
+    layers += [nn.Linear(32 * (SIZE // 8) ** 2, 128), nn.Linear(128, outputs)]
+    state = {"mean": mean}
+    for index, layer in enumerate(layers):
+        state[f"weights.{index}"], state[f"biases.{index}"] = layer.parameters()
+    return ImageEncoder(state)
+
+
+def _usual_actions(policy: NetworkPolicy, states: Tensor) -> Tensor:
+    return policy(states).normal.loc.tanh()

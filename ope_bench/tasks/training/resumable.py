@@ -1,0 +1,110 @@
+"""PPO and SAC on dm_control, in parts. Each part starts from the checkpoint that the last one left."""
+
+import logging
+import pickle
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from datamodules.errors import InputError, import_extra
+from datamodules.policies.network import NetworkPolicy
+from datamodules.seeding import mix
+from datamodules.storage import replacing
+from ope_bench.tasks.simulators.control import Control
+from ope_bench.tasks.task import Task
+from ope_bench.tasks.training.online import make_agent, policy_of
+
+logger = logging.getLogger("ope_bench")
+
+FORMAT_VERSION = 1
+
+
+def control_snapshots(task: Task, simulator: Control, checkpoint: Path) -> list[NetworkPolicy]:
+    """The policy before the training and after each part. A part that `checkpoint` holds is not run again."""
+    import_extra("stable_baselines3", "train", "Training policies")
+    from ope_bench.tasks.training.control_env import start_pool
+
+    plan = task.training
+    saved = _read(checkpoint, [simulator.task, plan.algorithm, plan.hidden, plan.envs, plan.seed])
+    starts = start_pool(simulator, plan) if saved["steps"] < plan.steps else np.empty(0)
+    while saved["steps"] < plan.steps:
+        _train_part(task, simulator, starts, saved)
+        with replacing(checkpoint) as scratch:
+            torch.save(saved, scratch)
+    return [NetworkPolicy.from_state(*snapshot) for snapshot in saved["snapshots"]]
+
+
+def _read(checkpoint: Path, recipe: list) -> dict[str, Any]:
+    if not checkpoint.exists():
+        return {"version": FORMAT_VERSION, "recipe": recipe, "steps": 0, "seconds": 0.0, "snapshots": []}
+    try:
+        saved = torch.load(checkpoint, weights_only=True)
+        found = saved["version"], saved["recipe"]
+    except (OSError, RuntimeError, EOFError, LookupError, TypeError, pickle.UnpicklingError) as error:
+        raise InputError(
+            f"{checkpoint} is damaged, or is no checkpoint. Delete it to start again."
+        ) from error
+    if found != (FORMAT_VERSION, recipe):
+        raise InputError(
+            f"{checkpoint} comes from another release, task, algorithm, 'hidden', 'envs' or 'seed'. "
+            "Delete it to start again, or choose another folder."
+        )
+    logger.info("%s holds %d steps of training", checkpoint, saved["steps"])
+    return saved
+
+
+def _train_part(task: Task, simulator: Control, starts: np.ndarray, saved: dict[str, Any]) -> None:
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    from ope_bench.tasks.training.control_env import ControlEnv
+
+    plan, began = task.training, time.process_time()
+    seed, is_ppo = mix(plan.seed, saved["steps"]), plan.algorithm == "ppo"
+    env = ControlEnv(simulator, plan, starts, seed)
+    scaled = VecNormalize(
+        env, norm_reward=is_ppo, clip_obs=np.inf, gamma=plan.settings.get("gamma", task.gamma)
+    )
+    agent = make_agent(task, scaled, seed, optimizer_kwargs={"fused": True})
+    holders = {"observations": scaled.obs_rms, "returns": scaled.ret_rms}
+    holders |= {} if is_ppo else {"replay": agent.replay_buffer}
+    entropy = getattr(agent, "log_ent_coef", None)
+    if saved["steps"]:
+        agent.set_parameters(saved["parameters"])
+        agent.num_timesteps = saved["steps"]
+        for name, holder in holders.items():
+            vars(holder).update({key: value.numpy()[()] for key, value in saved[name].items()})
+        if entropy is not None:
+            entropy.data.copy_(saved["entropy"])
+    untrained = policy_of(agent)
+    steps = min(plan.steps // plan.snapshots, plan.steps - saved["steps"])
+    agent.learn(steps, reset_num_timesteps=False)
+    if not is_ppo:  # the next part starts other episodes
+        replay = agent.replay_buffer
+        replay.dones[replay.pos - 1] = replay.timeouts[replay.pos - 1] = 1
+
+    scales = {
+        "observation_mean": scaled.obs_rms.mean,
+        "observation_std": np.sqrt(scaled.obs_rms.var + scaled.epsilon),
+    }
+    for policy in [policy_of(agent)] if saved["steps"] else [untrained, policy_of(agent)]:
+        policy = policy.but(**scales)
+        saved["snapshots"].append((policy.settings, dict(policy.state_dict())))
+    saved |= {name: _numbers(holder) for name, holder in holders.items()}
+    saved |= {"parameters": agent.get_parameters(), "entropy": entropy, "steps": int(agent.num_timesteps)}
+    saved["seconds"] += time.process_time() - began
+    logger.info(
+        "%s: %d steps in %.0f CPU seconds; a reward of %.3f a step",
+        *(task.name, saved["steps"], saved["seconds"], np.mean(env.mean_rewards)),
+    )
+
+
+def _numbers(holder: object) -> dict[str, torch.Tensor]:
+    """What a running mean or a replay buffer has gathered, in a form that loads without running code."""
+    return {
+        key: torch.from_numpy(np.asarray(value))
+        for key, value in vars(holder).items()
+        if isinstance(value, np.ndarray) or key in ("count", "pos", "full", "mean", "var")
+    }
