@@ -36,7 +36,7 @@ class Dreamer(Estimator):
         steps: By default they are chosen from the size of the log.
         batch_size: Sequences in a batch.
         length: Steps in a sequence.
-        channels: Of the first convolution; each further one doubles them. By default 16 or 32.
+        channels: Of the first convolution; each further one doubles them.
         stride: Of the first convolution. The others have 2.
         width: Of the memory and the hidden layers. By default 64 or 128.
         latents: How many one-hot variables the state has. By default 8 or 16.
@@ -55,7 +55,7 @@ class Dreamer(Estimator):
         batch_size: int = 16,
         learning_rate: float = 4e-3,
         length: int = 8,
-        channels: int | None = None,
+        channels: int = 16,
         stride: Literal[2, 4] = 4,
         width: int | None = None,
         latents: int | None = None,
@@ -80,10 +80,9 @@ class Dreamer(Estimator):
 
     def build(self) -> None:
         scale = 2 if self.spec.transitions >= LARGE_LOG else 1
-        channels, latents = self.channels or 16 * scale, self.latents or 8 * scale
-        width = self.width or 64 * scale
+        width, latents = self.width or 64 * scale, self.latents or 8 * scale
         head_widths = self.head_widths or [width]
-        self.world = World(self.spec, channels, self.stride, width, latents, self.classes, head_widths)
+        self.world = World(self.spec, self.channels, self.stride, width, latents, self.classes, head_widths)
         self.clones = Clones(self.spec, self.world.rssm.feature_size, width)
 
     def default_steps(self) -> int:
@@ -144,6 +143,6 @@ class Dreamer(Estimator):
         if not all(weight.isfinite().all() for weight in self.parameters()):
             return torch.full((count, len(rows)), math.nan), [[] for _ in range(count)]
         starts = Starts(rows.repeat_interleave(repeats), pool, policy_pool)
-        imagination = Imagination(self.world, self.clones, self.problem)
+        imagination = Imagination(self.world, self.clones, self.problem, self.length)
         returns, warnings = zip(*(imagination.run(policy, starts) for policy in range(count)), strict=True)
         return torch.stack(returns).view(count, len(rows), repeats).mean(dim=2), list(warnings)

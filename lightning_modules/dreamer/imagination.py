@@ -9,7 +9,7 @@ from torch import Tensor
 from datamodules.errors import InputError
 from datamodules.problem import Problem
 from datamodules.seeding import seeded
-from datamodules.transitions import Pool, chunk_size
+from datamodules.transitions import Pool, Transitions, chunk_size
 from lightning_modules.dreamer.checks import acting_gaps
 from lightning_modules.dreamer.clones import Clones
 from lightning_modules.dreamer.world import World
@@ -18,6 +18,7 @@ from lightning_modules.simulation import GONE, rollout_length
 
 MOST_DISCRETE_GAP = 0.1
 MOST_CONTINUOUS_GAP = 0.25
+STEADY_LENGTH = 8  # a memory that was trained over fewer steps drifts when it runs for longer
 
 
 class Starts(NamedTuple):
@@ -26,11 +27,22 @@ class Starts(NamedTuple):
     policy_observations: Pool | None  # without them, a clone takes the first step too
 
 
-class Imagination:
-    """A policy acts on decoded observations. Its clone acts instead if it cannot, or if they mislead it."""
+def typical_run(data: Transitions) -> int:
+    """How many steps follow each other without a break, around the median step."""
+    rows = data.rows[data.usable]
+    runs = (rows - torch.arange(len(rows), device=rows.device)).unique_consecutive(return_counts=True)[1]
+    return int(runs.repeat_interleave(runs).median())
 
-    def __init__(self, world: World, clones: Clones, problem: Problem) -> None:
+
+class Imagination:
+    """A policy acts on decoded observations. Its clone acts instead if it cannot, or if they mislead it.
+
+    If the model was trained over few steps, a rollout starts afresh from its decoded observation that often.
+    """
+
+    def __init__(self, world: World, clones: Clones, problem: Problem, length: int) -> None:
         self.world, self.clones, self.problem = world, clones, problem
+        self.trained_length = min(length, typical_run(problem.data))
         self.most_gap = MOST_DISCRETE_GAP if problem.spec.action_count else MOST_CONTINUOUS_GAP
         with seeded(problem.seed, "acting"):
             self.gaps = acting_gaps(world, clones, problem).tolist()
@@ -72,14 +84,17 @@ class Imagination:
         gamma, length, state = problem.gamma, rollout_length(problem), world.start(observations)
         alive = torch.ones(len(observations), dtype=torch.float64, device=observations.device)
         returns, late = torch.zeros_like(alive), alive.new_zeros(3, len(alive))
+        restarts = self.trained_length < STEADY_LENGTH
         for time in range(length):
             if policy_sees is None:
                 actions = self.clones.sample(policy, state.features)
             else:
                 actions = problem.candidates[policy].sample(policy_sees)
             state, rewards, endings = world.step(state, actions)
-            if spec.has_ending_rule or not is_cloned:
+            if restarts or spec.has_ending_rule or not is_cloned:
                 observations = world.codec.decode(state.features, observations)
+            if restarts and (time + 1) % self.trained_length == 0:
+                state = world.start(observations)
             if spec.has_ending_rule:
                 ruled = problem.ends(observations).float()
                 endings = ruled if follows_rule(spec) else endings.maximum(ruled)

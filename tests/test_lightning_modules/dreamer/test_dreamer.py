@@ -11,6 +11,7 @@ from torch.distributions import Categorical
 from datamodules.errors import InputError
 from datamodules.problem import Problem
 from lightning_modules import Dreamer
+from lightning_modules.dreamer import imagination
 from tests.known_problems import (
     GAMMA,
     always,
@@ -26,7 +27,15 @@ from tests.known_problems import (
     value,
 )
 
-SMALL = {"length": 4, "width": 32, "latents": 4, "classes": 8, "channels": 4, "learning_rate": 1e-2}
+SMALL = {
+    "length": 4,
+    "rollouts": 256,
+    "width": 32,
+    "latents": 4,
+    "classes": 8,
+    "channels": 4,
+    "learning_rate": 1e-2,
+}
 PLACES = torch.tensor([0, 1])
 FLIPPING_VALUES = [0.9 / 0.19, 1 / 0.19]  # of a policy that always changes sides, from each side
 
@@ -61,9 +70,9 @@ def flipping(images):
     return (images[:, -1, :, :5].sum(dim=(1, 2)) > images[:, -1, :, 5:].sum(dim=(1, 2))).long()
 
 
-def test_toy():
-    estimates = fitted(toy(), leaning(0.8), lambda states: 1 - states, steps=400).estimate()
-    assert [each.value for each in estimates] == pytest.approx([7.2, FLIPPING_VALUES[0]], rel=0.04)
+def test_toy_far_beyond_its_three_step_episodes():
+    estimates = fitted(toy(), leaning(0.8), lambda states: 1 - states, steps=200).estimate()
+    assert [each.value for each in estimates] == pytest.approx([7.2, FLIPPING_VALUES[0]], rel=0.02)
     assert [own_warnings(each) for each in estimates] == ["", ""]
 
 
@@ -112,11 +121,15 @@ def test_a_pixel_policy_acts_on_decoded_stacks(on_pixels):
     assert on_pixels.values_from(starts)[0].tolist() == pytest.approx(FLIPPING_VALUES, rel=0.04)
 
 
-def test_a_clone_stands_in_for_a_policy_that_fails_on_decoded_frames(on_pixels, monkeypatch):
-    monkeypatch.setattr(on_pixels.world.codec, "decode", lambda _, before: 0 * before)
-    for estimate in on_pixels.estimate():
-        assert estimate.value == pytest.approx(FLIPPING_VALUES[0], rel=0.04)
-        assert "a clone acted in its place" in own_warnings(estimate)
+@pytest.mark.parametrize("is_foreseen", [True, False])
+def test_a_clone_stands_in_for_a_policy_that_fails_on_decoded_frames(is_foreseen, on_pixels, monkeypatch):
+    decode = on_pixels.world.codec.decode
+    monkeypatch.setattr(on_pixels.world.codec, "decode", lambda *given: decode(*given).clamp(max=254))
+    if not is_foreseen:
+        monkeypatch.setattr(imagination, "acting_gaps", lambda *_: torch.zeros(2, 2))
+    robust, fussy = on_pixels.estimate()
+    assert fussy.value == pytest.approx(FLIPPING_VALUES[0], rel=0.04)
+    assert ["a clone acted" in own_warnings(each) for each in (robust, fussy)] == [False, True]
 
 
 def test_policies_on_a_second_stream_are_cloned_and_a_poor_clone_is_named():
@@ -171,7 +184,7 @@ def test_it_resumes_to_the_bit_and_its_checkpoint_gives_the_same_estimate(tmp_pa
     def problem():
         return Problem(pixel_toy()[0], {"a": flipping}, GAMMA)
 
-    unbroken, resumed = (Dreamer(steps=6, rollouts=4, **SMALL) for _ in range(2))
+    unbroken, resumed = (Dreamer(steps=6, **SMALL) for _ in range(2))
     saving = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=3, save_top_k=-1)
     fit(unbroken, problem(), callbacks=[saving], enable_checkpointing=True)
     trainer = Trainer(accelerator="cpu", logger=False, enable_checkpointing=False, max_epochs=-1)

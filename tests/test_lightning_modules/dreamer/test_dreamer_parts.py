@@ -8,6 +8,7 @@ from datamodules.sequences import windows_from
 from lightning_modules.dreamer import rssm
 from lightning_modules.dreamer.clones import Clones
 from lightning_modules.dreamer.images import ImageCodec, Outline, frame_channels
+from lightning_modules.dreamer.imagination import typical_run
 from lightning_modules.dreamer.rssm import Rssm, balanced_kl, categorical_kl, gumbel, straight_through
 from tests.known_problems import drift, episodes, pushing
 
@@ -66,6 +67,11 @@ def test_nothing_is_remembered_across_episodes():
     inputs = data.observations[windows.rows], windows.actions, windows.follows, torch.randn(6, 1, 2, 3)
     both, second = model.observe(*inputs)[0], model.observe(*(each[3:] for each in inputs))[0]
     torch.testing.assert_close(both.features[3:], second.features)
+
+
+def test_one_long_episode_does_not_hide_that_most_steps_are_in_short_ones():
+    steps = [[0] * length for length in (2, 2, 9, 2, 2, 2)]
+    assert typical_run(Problem(episodes([[0, *each] for each in steps], steps, steps)).data) == 2
 
 
 def codec_for(frames, stack=1, stride=4):
