@@ -36,7 +36,6 @@ class Solution:
     spectrum: Tensor  # (policies, width): Σ's eigenvalues, largest first
     spectral_radius: Tensor  # (policies,) of γ·Σ⁺C: from 1 up the iteration diverges
     weights: Tensor  # (policies, width): the last θ
-    concentration: Tensor  # (policies,) mean ζ², where ζ are the weights, of mean 1, that it gives the rewards
 
 
 def solve(
@@ -70,9 +69,7 @@ def solve(
     )
 
     weights, values = torch.zeros_like(rewards), rewards.new_empty(policies, iterations)
-    visits, later_visits = torch.zeros_like(starts), starts  # of the features, discounted
     for iteration in range(iterations):
-        visits, later_visits = visits + later_visits, later_visits / variances.mT @ moves
         weights = _regression(torch.baddbmm(rewards, moves, weights), variances, bound)
         values[:, iteration] = (starts @ weights)[:, 0, 0]
     radius = torch.linalg.eigvals(moves / (variances * variances.mT).sqrt()).abs().amax(dim=1)
@@ -81,7 +78,6 @@ def solve(
         spectrum.flip(1).clamp(min=0),
         radius.where(is_finite, math.nan),
         (basis @ weights)[..., 0],
-        (visits.square() / variances.mT).sum(dim=(1, 2)),
     )
 
 
