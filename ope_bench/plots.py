@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 _MOST_LABELS = 15
 
 
@@ -60,7 +61,8 @@ def as_png(figure: Figure) -> bytes:
         for axes in figure.axes
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
-    figure.legend(list(entries.values()), list(entries), loc="outside right upper", frameon=False)
+    if entries:
+        figure.legend(list(entries.values()), list(entries), loc="outside right upper", frameon=False)
     image = io.BytesIO()
     figure.savefig(image, format="png", metadata={"Software": None})
     return image.getvalue()

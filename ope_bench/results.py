@@ -6,12 +6,13 @@ import io
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from datamodules.errors import InputError, unknown
 from datamodules.storage import replacing
+from ope_bench.traces import KEY_COLUMNS, Key, Trace, read_traces, write_traces
 
 FORMAT_VERSION = 1
 STATUSES = ("ok", "diverged", "not_applicable", "failed")
@@ -37,6 +38,10 @@ class Result:
     gamma: float = math.nan
     ending_rule: bool = False  # the estimator was given the task's rule
     individual_mse: float | None = None  # over fresh start states, where the suite asks for it
+    later_mse: float | None = None  # the same over states from later in the policy's own episodes
+    task_spread: float | None = (
+        None  # of all the task's targets; only on a log mixed with its own targets' episodes
+    )
     low: float | None = None  # the ends of a 90% interval, where the estimator gives one
     high: float | None = None
     trust: str = ""
@@ -49,13 +54,14 @@ class Result:
     version: str = ""
     hardware: str = ""
     command: str = ""  # runs the cell again
+    trace: Trace | None = None  # of LSPE; it is no column, and has a file of its own
 
     @property
     def cell(self) -> tuple[str, str, str, int]:
         return self.task, self.dataset, self.estimator, self.seed
 
 
-_TYPES: dict[str, Any] = {field.name: field.type for field in fields(Result)}
+_TYPES: dict[str, Any] = {field.name: field.type for field in fields(Result) if field.name != "trace"}
 _REQUIRED = list(_TYPES)[: list(_TYPES).index("seconds") + 1]
 _FLOATS = [name for name, kind in _TYPES.items() if kind in (float, float | None)]
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
@@ -76,6 +82,13 @@ def write_results(results: Iterable[Result], path: Path) -> None:
             writer.writerow([*cells, FORMAT_VERSION])
 
 
+def write_folder(results: Iterable[Result], folder: Path) -> None:
+    """Write results.csv, and the rows' traces beside it."""
+    rows = in_order(results)
+    write_results(rows, folder / "results.csv")
+    write_traces({_trace_key(row): row.trace for row in rows if row.trace}, folder)
+
+
 def read_results(path: Path) -> list[Result]:
     """Read results.csv. Unknown columns are ignored, and those after `seconds` may be absent."""
     rows = dict(_rows(path))
@@ -93,7 +106,7 @@ def read_results(path: Path) -> list[Result]:
 def merge_results(folders: Sequence[Path]) -> tuple[list[Result], list[str]]:
     """The folders' rows, each once, and warnings. Rows that cannot be compared are an InputError."""
     paths = [folder if folder.is_file() else folder / "results.csv" for folder in folders]
-    found = [(path, result) for path in paths for result in read_results(path)]
+    found = [(path, result) for path in paths for result in _with_traces(path)]
     started = [(path, result) for path, result in found if result.truth is not None]
     finished = [(path, result) for path, result in started if result.status == "ok"]
     log, method = ("task", "dataset", "seed"), ("task", "dataset", "estimator")
@@ -122,6 +135,15 @@ def merge_results(folders: Sequence[Path]) -> tuple[list[Result], list[str]]:
                 f"Those in {first} are kept."
             )
     return kept, warnings
+
+
+def _with_traces(path: Path) -> list[Result]:
+    results, traces = read_results(path), read_traces(path.parent)
+    return [replace(row, trace=traces.get(_trace_key(row))) for row in results] if traces else results
+
+
+def _trace_key(row: Result) -> Key:
+    return tuple(getattr(row, column) for column in KEY_COLUMNS)
 
 
 def _known_truths(rows: dict[str, Result]) -> int:
@@ -233,6 +255,10 @@ def _result(row: dict[str, str], decimal_mark: str) -> Result:
         raise InputError(f"the truth is {result.truth}. Run the cell again.")
     if result.individual_mse is not None and result.individual_mse < 0:
         raise InputError(f"the individual MSE is {result.individual_mse}, below 0. Run the cell again.")
+    if result.later_mse is not None and result.later_mse < 0:
+        raise InputError(f"the later MSE is {result.later_mse}, below 0. Run the cell again.")
+    if result.task_spread is not None and not 0 < result.task_spread < math.inf:
+        raise InputError(f"the task's spread is {result.task_spread}. Write a number above 0, or nothing.")
     if result.trust and result.trust not in TRUSTS:
         raise unknown("trust", result.trust, TRUSTS)
     ends = [end for end in (result.low, result.high) if end is not None]

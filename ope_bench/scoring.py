@@ -5,6 +5,7 @@ import time
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
@@ -18,12 +19,24 @@ from ope_bench.metrics import metric_collection
 from ope_bench.plots import estimate_against_truth
 from ope_bench.scores import mse
 from ope_bench.tasks.task import Task
-from ope_bench.tasks.truth import TrueValue, start_values, true_values
+from ope_bench.tasks.truth import TrueValue, later_values, start_values, true_values
 
 
 def logger_value(problem: Problem) -> float:
     """The log's mean return, with truncated episodes going on at its average reward."""
     return float(returns_to_go(problem.log, problem.gamma)[problem.log.first_steps].mean())
+
+
+@torch.no_grad()
+def _values_from(
+    estimator: Estimator, observations: np.ndarray, second: np.ndarray | None
+) -> np.ndarray | None:
+    """(policies, observations). `second` is what the policies see there, if that is something else."""
+    streams = [torch.as_tensor(observations).to(estimator.problem.data.starts)]
+    streams += [] if second is None else [torch.as_tensor(second)]
+    with seeded(estimator.problem.seed, "estimate"):
+        values = estimator.values_from(*streams)
+    return None if values is None else values.cpu().numpy()
 
 
 class Scoring(Callback):
@@ -63,20 +76,38 @@ class Scoring(Callback):
             logger.log_metrics(scores, step)
         return scores
 
-    @torch.no_grad()
     def individual_mse(self, estimator: Estimator, estimates: list[Estimate]) -> dict[str, float]:
         """By policy, the mean squared error over fresh start states, if the method values single states."""
         if all(estimate.value is None for estimate in estimates):
             return {}
-        truths, data = start_values(self.task), estimator.problem.data
-        with seeded(estimator.problem.seed, "estimate"):
-            values = estimator.values_from(torch.as_tensor(truths.observations).to(data.starts))
+        truths = start_values(self.task)
+        values = _values_from(estimator, truths.observations, truths.policy_observations)
         if values is None:
             return {}
         return {
             estimate.policy: mse(own, truths.values[estimate.policy])
-            for estimate, own in zip(estimates, values.cpu().numpy(), strict=True)
+            for estimate, own in zip(estimates, values, strict=True)
             if estimate.value is not None
+        }
+
+    def later_mse(self, estimator: Estimator, estimates: list[Estimate]) -> dict[str, float]:
+        """The same over states from later in each policy's own episodes. A divergence scores ∞."""
+        if type(estimator).values_from is Estimator.values_from:  # spares the rollouts
+            return {}
+        errors = {estimate.policy: math.inf for estimate in estimates if estimate.status == "diverged"}
+        rows = {estimate.policy: row for row, estimate in enumerate(estimates) if estimate.value is not None}
+        if not rows:
+            return errors
+        # All the states go in one call, as each costs a model its rollouts.
+        truths = {name: own for name, own in later_values(self.task).items() if name in rows}
+        second = [own.policy_observations for own in truths.values() if own.policy_observations is not None]
+        observations = np.concatenate([own.observations for own in truths.values()])
+        values = _values_from(estimator, observations, np.concatenate(second) if second else None)
+        if values is None:
+            return {}
+        owners = np.concatenate([np.full(len(own.values), rows[name]) for name, own in truths.items()])
+        return errors | {
+            name: mse(values[row, owners == row], truths[name].values) for name, row in rows.items()
         }
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:

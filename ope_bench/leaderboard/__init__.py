@@ -4,45 +4,51 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from datamodules.storage import replacing, write_text
-from ope_bench.leaderboard.comparisons import KINDS, Kind
+from ope_bench.leaderboard.comparisons import KINDS
 from ope_bench.leaderboard.document import to_json
+from ope_bench.leaderboard.layout import figure_name
 from ope_bench.leaderboard.markdown import to_markdown
 from ope_bench.leaderboard.page import to_html
 from ope_bench.leaderboard.ranking import Leaderboard, rank
-from ope_bench.leaderboard.ratio_tables import figure_name
+from ope_bench.leaderboard.studies import TOPICS, studies
 from ope_bench.leaderboard.terminal import show
-from ope_bench.results import Result, in_order, write_results
+from ope_bench.results import Result, write_folder
 
 __all__ = ["publish", "rank", "show", "write_pages"]
 
 
-def publish(results: Sequence[Result], out: Path) -> None:
-    """Write results.csv, leaderboard.{md,json,html} and their figures into `out`, and print the tables.
+def publish(results: Sequence[Result], out: Path) -> dict[str, bytes]:
+    """Write the rows, leaderboard.{md,json,html} and their figures into `out`, and print the tables.
 
-    The same rows, in any order, give the same bytes.
+    The same rows, in any order, give the same bytes. Returns the figures by name.
     """
-    write_results(in_order(results), out / "results.csv")
+    write_folder(results, out)
     board = rank(results)
-    write_pages(board, out)
+    figures = write_pages(board, out)
     show(board)
+    return figures
 
 
-def write_pages(board: Leaderboard, out: Path) -> None:
+def write_pages(board: Leaderboard, out: Path) -> dict[str, bytes]:
     figures = _figures(board)
-    for kind in KINDS:
-        if kind in figures:
-            with replacing(out / figure_name(kind)) as scratch:
-                scratch.write_bytes(figures[kind])
+    for name in (*(kind.name for kind in KINDS), *(topic.name for topic in TOPICS)):
+        if name in figures:
+            with replacing(out / figure_name(name)) as scratch:
+                scratch.write_bytes(figures[name])
         else:  # one from other rows would mislead
-            (out / figure_name(kind)).unlink(missing_ok=True)
+            (out / figure_name(name)).unlink(missing_ok=True)
     write_text(out / "leaderboard.md", to_markdown(board))
     write_text(out / "leaderboard.json", to_json(board))
     write_text(out / "leaderboard.html", to_html(board, figures))
+    return figures
 
 
-def _figures(board: Leaderboard) -> dict[Kind, bytes]:
-    if not board.comparisons:
+def _figures(board: Leaderboard) -> dict[str, bytes]:
+    found = studies(board)
+    if not (board.comparisons or found):
         return {}
-    from ope_bench.leaderboard.figures import draw
+    from ope_bench.leaderboard import figures, study_figures
 
-    return {comparison.kind: draw(comparison) for comparison in board.comparisons}
+    traced = sorted({cell.estimator for cell in board.overall.cells if cell.has("trace")})
+    ratios = {comparison.kind.name: figures.draw(comparison) for comparison in board.comparisons}
+    return ratios | {study.topic.name: study_figures.draw(study, traced) for study in found}

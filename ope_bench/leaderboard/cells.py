@@ -1,7 +1,7 @@
 """A cell: one estimator's rows for one task, dataset and seed, and their scores."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -14,12 +14,15 @@ from ope_bench.results import Result, in_order
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)
 
+ABLATION_MARK = "_without_"
+
 # What a cell scores if any of its estimates diverged or failed.
 _WORST = {
     "normalised_error": math.inf,
     "mse": math.inf,
     "individual_mse": math.inf,
     "normalised_rmse": math.inf,
+    "normalised_later_rmse": math.inf,
     "spearman": -1.0,
     "regret_at_1": 1.0,
     "sharpe_ratio_at_3": 0.0,
@@ -47,8 +50,18 @@ class Cell:
         return self.rows[0].command
 
     @property
-    def has_individual_mse(self) -> bool:
-        return any(row.individual_mse is not None for row in self.rows)
+    def place(self) -> tuple[str, str]:
+        """Its panel and its line in a figure."""
+        return f"{self.task}/{self.dataset}", self.estimator
+
+    @cached_property
+    def spread(self) -> float:
+        """On a mixed log, that of all the task's targets. NaN if there is none."""
+        truths = truths_of([self]) or [0.0]
+        return self.rows[0].task_spread or max(truths) - min(truths) or math.nan
+
+    def has(self, field: str) -> bool:
+        return any(getattr(row, field) is not None for row in self.rows)
 
     @cached_property
     def failures(self) -> float:
@@ -59,24 +72,49 @@ class Cell:
         costs = {"failures": self.failures, "seconds": max(row.seconds for row in self.rows)}
         if self.failures:
             return _WORST | costs
-        estimates = np.array([row.estimate for row in self.rows], np.float64)
-        truths = np.array([row.truth for row in self.rows], np.float64)
+        estimates, truths = pairs(self.rows)
         return {
-            "normalised_error": scores.normalised_error(estimates, truths),
+            "normalised_error": normalised_error(self.rows, self.spread),
             "mse": scores.mse(estimates, truths),
-            "individual_mse": sum(map(_individual_mse, self.rows)) / len(self.rows),
-            "normalised_rmse": scores.normalised_rmse(estimates, truths),
+            "individual_mse": _state_mse(self.rows, "individual_mse"),
+            "normalised_rmse": normalised_rmse(self.rows, self.spread),
+            "normalised_later_rmse": normalised_later_rmse(self.rows, self.spread),
             "spearman": scores.spearman(estimates, truths),
             "regret_at_1": scores.regret_at(estimates, truths, 1),
             "sharpe_ratio_at_3": scores.sharpe_ratio_at(estimates, truths, 3, self.rows[0].logger_value),
         } | costs
 
 
-def _individual_mse(row: Result) -> float:
-    """Undefined if it was not measured. A measured NaN means that some state's value diverged."""
-    if row.individual_mse is None:
+def pairs(rows: Sequence[Result]) -> np.ndarray:
+    """The estimates, and the true values."""
+    return np.array([(row.estimate, row.truth) for row in rows], np.float64).T
+
+
+def normalised_error(rows: Sequence[Result], spread: float) -> float:
+    return float(np.abs(np.subtract(*pairs(rows))).mean()) / spread
+
+
+def normalised_rmse(rows: Sequence[Result], spread: float) -> float:
+    return scores.rmse(*pairs(rows)) / spread
+
+
+def normalised_later_rmse(rows: Sequence[Result], spread: float) -> float:
+    return math.sqrt(_state_mse(rows, "later_mse")) / spread
+
+
+def _state_mse(rows: Sequence[Result], column: str) -> float:
+    """Undefined unless every policy's was measured. A measured NaN means that some state's value diverged."""
+    errors = [getattr(row, column) for row in rows]
+    if None in errors:
         return math.nan
-    return math.inf if math.isnan(row.individual_mse) else row.individual_mse
+    return sum(math.inf if math.isnan(error) else error for error in errors) / len(rows)
+
+
+def ablations(cells: Iterable[Cell]) -> dict[str, str]:
+    """From each estimator named NAME_without_PART to NAME, where that has cells too."""
+    names = {cell.estimator for cell in cells}
+    wholes = {name: name.rpartition(ABLATION_MARK)[0] for name in sorted(names) if ABLATION_MARK in name}
+    return {name: whole for name, whole in wholes.items() if whole in names}
 
 
 def cells_of(results: Iterable[Result]) -> list[Cell]:

@@ -76,7 +76,7 @@ def compare(cells: Sequence[Cell]) -> list[Comparison]:
     """The comparisons that the cells allow: none, unless they hold an individual MSE or a task's second ε."""
     logs = group(cells, lambda cell: (cell.task, cell.dataset))
     tasks = [task for task, dataset in logs if _EPSILON.search(dataset)]
-    has_individual_mse = any(cell.has_individual_mse for cell in cells)
+    has_individual_mse = any(cell.has("individual_mse") for cell in cells)
     if not has_individual_mse and len(tasks) == len(set(tasks)):
         return []
     points: dict[Kind, list[Point]] = {kind: [] for kind in KINDS if has_individual_mse or kind is VALUE}

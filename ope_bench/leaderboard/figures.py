@@ -11,20 +11,19 @@ from matplotlib.ticker import LogLocator, NullLocator
 from ope_bench.leaderboard.cells import group
 from ope_bench.leaderboard.comparisons import ALPHA, BALANCED, BASELINE, VALUE, Comparison, Point
 from ope_bench.leaderboard.wording import one_line
-from ope_bench.plots import as_png
+from ope_bench.plots import STYLE, as_png
 
 _MOST_COLUMNS = 3
 _MOST_LINEAR = 4  # a larger ratio would flatten those near 1
 _LOWEST, _HIGHEST = 1e-9, 1e9
 _MARKERS = "osDPpXh*"
-_STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 
 
 def draw(comparison: Comparison) -> bytes:
     panels = group(comparison.points, lambda point: point.panel)
     columns, rows = min(len(panels), _MOST_COLUMNS), math.ceil(len(panels) / _MOST_COLUMNS)
     score = "MSE" if comparison.kind is VALUE else "Individual MSE"
-    with matplotlib.style.context(["default", _STYLE]):
+    with matplotlib.style.context(["default", STYLE]):
         figure = Figure(figsize=(max(3.2 * columns, 4.6) + 1.4, 3.3 * rows), dpi=110, layout="constrained")
         for index, (title, points) in enumerate(panels.items()):
             axes = figure.add_subplot(rows, columns, index + 1, xlabel=comparison.kind.variable)

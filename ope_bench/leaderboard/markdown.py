@@ -3,7 +3,8 @@
 import html
 import re
 
-from ope_bench.leaderboard import ratio_tables, wording
+from ope_bench.leaderboard import wording
+from ope_bench.leaderboard.layout import Exhibit, figure_name, sections
 from ope_bench.leaderboard.ranking import Entry, Leaderboard, Table
 from ope_bench.leaderboard.remarks import Remark, commands, remarks
 
@@ -13,16 +14,8 @@ _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\
 
 def to_markdown(board: Leaderboard) -> str:
     blocks = [f"# {escaped(wording.heading(board))}", " ".join(map(escaped, wording.legend(board)))]
-    for comparison in board.comparisons:
-        title = comparison.kind.title
-        blocks += [f"## {title}", escaped(ratio_tables.caption(comparison, wording.profiles(board.overall)))]
-        blocks.append(f"![{title}]({ratio_tables.figure_name(comparison.kind)})")
-        blocks.append(_grid(ratio_tables.grid(comparison), names=0))
-    for table in (*board.summary, *board.tables):
-        blocks += [f"## {escaped(wording.title(table))}", escaped(wording.caption(table))]
-        blocks += [_ranking(table), "\n".join(f"- {escaped(note)}" for note in wording.footnotes(table))]
-        if levels := wording.trust_grid(table):
-            blocks += [f"### {wording.TRUST_TITLE}", _grid(levels, names=0)]
+    for section in sections(board):
+        blocks += _exhibit(section) if isinstance(section, Exhibit) else _table(section)
 
     if found := remarks(board.overall):
         blocks += ["## Failures and warnings", "\n".join(map(_remark, found))]
@@ -30,6 +23,19 @@ def to_markdown(board: Leaderboard) -> str:
     if lines:
         blocks += ["## Run a cell again", note, "\n".join(f"    {wording.one_line(line)}" for line in lines)]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _exhibit(exhibit: Exhibit) -> list[str]:
+    figure = f"![{exhibit.title}]({figure_name(exhibit.name)})"
+    return [f"## {exhibit.title}", escaped(exhibit.caption), figure, _grid(exhibit.grid, names=0)]
+
+
+def _table(table: Table) -> list[str]:
+    blocks = [f"## {escaped(wording.title(table))}", escaped(wording.caption(table))]
+    blocks += [_ranking(table), "\n".join(f"- {escaped(note)}" for note in wording.footnotes(table))]
+    if levels := wording.trust_grid(table):
+        blocks += [f"### {wording.TRUST_TITLE}", _grid(levels, names=0)]
+    return blocks
 
 
 def _ranking(table: Table) -> str:

@@ -5,12 +5,12 @@ import math
 
 import jinja2
 
-from ope_bench.leaderboard import charts, ratio_tables, remarks, wording
-from ope_bench.leaderboard.comparisons import Kind
+from ope_bench.leaderboard import charts, remarks, wording
+from ope_bench.leaderboard.layout import Exhibit, sections
 from ope_bench.leaderboard.ranking import Leaderboard
 
 
-def to_html(board: Leaderboard, figures: dict[Kind, bytes]) -> str:
+def to_html(board: Leaderboard, figures: dict[str, bytes]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ope_bench.leaderboard"),
         autoescape=True,
@@ -18,10 +18,12 @@ def to_html(board: Leaderboard, figures: dict[Kind, bytes]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(charts=charts, ratio_tables=ratio_tables, remarks=remarks, wording=wording)
+    environment.globals.update(charts=charts, remarks=remarks, wording=wording)
     environment.filters["sort_key"] = _sort_key
-    images = {kind: base64.b64encode(content).decode() for kind, content in figures.items()}
-    return environment.get_template("board.html.jinja").render(board=board, images=images) + "\n"
+    environment.tests["exhibit"] = lambda section: isinstance(section, Exhibit)
+    images = {name: base64.b64encode(content).decode() for name, content in figures.items()}
+    template = environment.get_template("board.html.jinja")
+    return template.render(board=board, sections=sections(board), images=images) + "\n"
 
 
 def _sort_key(value: float | None) -> str:

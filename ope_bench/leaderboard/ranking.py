@@ -8,7 +8,7 @@ import numpy as np
 
 from ope_bench.leaderboard import bootstrap
 from ope_bench.leaderboard.calibration import SCORES, TrustLevel, by_trust, calibration, has_intervals
-from ope_bench.leaderboard.cells import Cell, cells_of, group, name_seeds, truths_of
+from ope_bench.leaderboard.cells import Cell, ablations, cells_of, group, name_seeds, truths_of
 from ope_bench.leaderboard.comparisons import Comparison, compare
 from ope_bench.results import Result
 
@@ -18,14 +18,9 @@ _SCALE_BOUND = {
     "individual_mse",
     "sharpe_ratio_at_3",
 }  # no mean of these across tasks is worth reading
-_NEED_SPREAD = {
-    "normalised_error",
-    "normalised_rmse",
-    "spearman",
-    "regret_at_1",
-    "sharpe_ratio_at_3",
-    "width",
-}
+_NEED_POLICIES = {"spearman", "regret_at_1", "sharpe_ratio_at_3", "width"}
+_NEED_SPREAD = {"normalised_error", "normalised_rmse", "normalised_later_rmse", *_NEED_POLICIES}
+_PER_STATE = {"individual_mse": "individual_mse", "normalised_later_rmse": "later_mse"}  # and their columns
 
 
 @dataclass(frozen=True)
@@ -52,6 +47,8 @@ class Table:
     task: str | None  # None in the overall table, as is the dataset
     dataset: str | None
     cells: list[Cell]  # also those that do not count
+    counted: list[Cell]
+    is_mixed: bool  # its logs hold their own targets' episodes
     ranked_by: str  # the MSE where the true values have no spread, and otherwise the normalised error
     entries: list[Entry]
     unranked: dict[str, str]  # each estimator's reason
@@ -66,40 +63,53 @@ class Table:
 @dataclass(frozen=True)
 class Leaderboard:
     overall: Table
-    tables: list[Table]  # one for each task and dataset
+    tables: list[Table]  # one for each task and dataset, but a task's mixed logs share one
     comparisons: list[Comparison]
 
     @property
     def summary(self) -> list[Table]:
-        """The overall table, unless tasks without a spread leave nothing in it."""
+        """The overall table, unless mixed logs and tasks without a spread leave nothing in it."""
         is_empty = not (self.overall.entries or self.overall.unranked)
-        return [] if is_empty and any(table.ranked_by == "mse" for table in self.tables) else [self.overall]
+        are_apart = any(table.ranked_by == "mse" or table.is_mixed for table in self.tables)
+        return [] if is_empty and are_apart else [self.overall]
 
 
 def rank(results: Sequence[Result]) -> Leaderboard:
     cells = cells_of(results)
-    datasets = group(cells, lambda cell: (cell.task, cell.dataset))
+    mixed = _mixed_logs(cells)
+    groups = group(cells, lambda cell: (cell.task, None if cell.log[:2] in mixed else cell.dataset))
     with np.errstate(over="ignore"):
-        tables = [_table(own, *name) for name, own in datasets.items()]
-        return Leaderboard(_table(cells), tables, compare(cells))
+        tables = [_table(own, task, dataset or _joint_name(own)) for (task, dataset), own in groups.items()]
+        return Leaderboard(_table(cells), sorted(tables, key=lambda table: table.is_mixed), compare(cells))
+
+
+def _mixed_logs(cells: list[Cell]) -> set[tuple[str, str]]:
+    return {cell.log[:2] for cell in cells if cell.has("task_spread")}
+
+
+def _joint_name(cells: list[Cell]) -> str:
+    names = {cell.dataset for cell in cells}
+    return names.pop() if len(names) == 1 else "mixed logs"
 
 
 def _table(cells: list[Cell], task: str | None = None, dataset: str | None = None) -> Table:
     overall = task is None
-    logs = dict(sorted(group(cells, lambda cell: cell.log).items()))
+    mixed, ablated = _mixed_logs(cells), ablations(cells) if overall else {}
+    contest = [c for c in cells if not (overall and c.log[:2] in mixed) and c.estimator not in ablated]
+    logs = dict(sorted(group(contest, lambda cell: cell.log).items()))
     void = [log for log, own in logs.items() if _is_void(own)]
-    flat = [log for log, own in logs.items() if log not in void and len(set(truths_of(own))) < 2]
+    alike = [log for log, own in logs.items() if log not in void and len(set(truths_of(own))) < 2]
+    flat = [log for log in alike if log[:2] not in mixed]
     left_out = void + flat if overall else void
     counted = {log: _policies(own) for log, own in logs.items() if log not in left_out}
     ranked_by = "mse" if flat and not overall else "normalised_error"
-    omitted = _SCALE_BOUND if overall else _NEED_SPREAD if flat else set()
-    if not any(cell.has_individual_mse for cell in cells):
-        omitted = omitted | {"individual_mse"}
+    omitted = _SCALE_BOUND if overall else _NEED_SPREAD if flat else _NEED_POLICIES if alike else set()
+    omitted = omitted | {name for name, column in _PER_STATE.items() if not any(c.has(column) for c in cells)}
     if not any(map(has_intervals, cells)):
         omitted = omitted | set(SCORES)
 
     entries, unranked = [], {}
-    for estimator, own in sorted(group(cells, lambda cell: cell.estimator).items()):
+    for estimator, own in sorted(group(contest, lambda cell: cell.estimator).items()):
         own = [cell for cell in own if cell.log in counted]
         if reason := _why_unranked(own, counted):
             unranked[estimator] = reason
@@ -111,6 +121,10 @@ def _table(cells: list[Cell], task: str | None = None, dataset: str | None = Non
         notes.append(f"Left out, as no estimator gave an estimate: {_name(void)}.")
     if flat and overall:
         notes.append(f"Left out, as the true values have no spread: {_name(flat)}.")
+    if mixed and overall:
+        notes.append("Left out: the logs that are mixed with a target's own episodes.")
+    if ablated:
+        notes.append(f"Left out, as ablations: {', '.join(ablated)}.")
     if len({row.profile for cell in cells for row in cell.rows} - {""}) > 1:
         notes.append("These rows come from different profiles, whose sizes differ.")
     single = [own[0] for own in group(counted, lambda log: log[:2]).values() if len(own) == 1]
@@ -118,8 +132,9 @@ def _table(cells: list[Cell], task: str | None = None, dataset: str | None = Non
         notes.append("One seed gives no interval: the order may change with another.")
     elif entries and single:
         notes.append(f"The intervals lack the noise of tasks that have one seed: {_name(single)}.")
-    levels = by_trust([cell for cell in cells if cell.log in counted])
-    return Table(task, dataset, cells, ranked_by, _ranked(entries), unranked, notes, levels)
+    kept, is_mixed = [cell for cell in contest if cell.log in counted], bool(mixed) and not overall
+    ranking = _ranked(entries)
+    return Table(task, dataset, cells, kept, is_mixed, ranked_by, ranking, unranked, notes, by_trust(kept))
 
 
 def _is_void(cells: list[Cell]) -> bool:
@@ -157,8 +172,12 @@ def _entry(cells: list[Cell], ranked_by: str, omitted: set[str], overall: bool) 
         for name in cells[0].scores
         if name not in omitted
     }
-    if "individual_mse" in strata and not any(cell.has_individual_mse for cell in cells):
-        strata["individual_mse"] = [np.array([math.nan])]  # even a failure gives it none
+    for name in _PER_STATE.keys() & strata.keys():
+        is_measured = any(
+            cell.has(_PER_STATE[name]) for cell in cells
+        )  # if not, even a failure gives it none
+        if not is_measured or np.isnan(np.concatenate(strata[name])).any():
+            strata[name] = [np.array([math.nan])]
     statistic = bootstrap.interquartile_mean if overall else bootstrap.mean
     scores = {
         name: float(statistic(values) if name.startswith("normalised") else bootstrap.mean(values))

@@ -3,12 +3,8 @@
 import math
 
 from ope_bench.leaderboard.cells import group
-from ope_bench.leaderboard.comparisons import ALPHA, BASELINE, Comparison, Kind, Ratio
+from ope_bench.leaderboard.comparisons import ALPHA, BASELINE, Comparison, Ratio
 from ope_bench.leaderboard.wording import significant
-
-
-def figure_name(kind: Kind) -> str:
-    return f"leaderboard-{kind.name}.png"
 
 
 def caption(comparison: Comparison, profiles: str) -> str:

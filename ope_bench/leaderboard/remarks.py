@@ -37,6 +37,8 @@ def remarks(table: Table) -> list[Remark]:
     said = [(index, sentence) for index, row in enumerate(rows) for sentence in _sentences(row)]
     alike = group(said, lambda each: (rows[each[0]].status, words_of(each[1]))).values()
     policies = {log: {row.policy for row in own} - {""} for log, own in group(rows, _log).items()}
+    if table.is_mixed:  # it does not name its logs, so their targets tell them apart
+        policies = dict.fromkeys(policies, set().union(*policies.values()))
     found = []
     for indices, sentences in group(alike, lambda same: tuple(index for index, _ in same)).items():
         own = [rows[index] for index in indices]
@@ -63,7 +65,8 @@ def commands(cells: Sequence[Cell]) -> tuple[list[str], str]:
 def _pattern(cell: Cell, names: list[str]) -> str:
     command = cell.command
     for name in names:
-        command = command.replace(f"{name}s=[{getattr(cell, name)}]", f"{name}s=[{name.upper()}]")
+        own = re.escape(f"{name}s=[{getattr(cell, name)}")
+        command = re.sub(rf"{own}(?=[]@])", f"{name}s=[{name.upper()}", command)  # a task may have sizes
     return command
 
 

@@ -52,6 +52,7 @@ _COLUMNS = [
     Column("mse", "MSE", "MSE", significant),
     Column("individual_mse", "Individual MSE", "Indiv.\nMSE", significant),
     Column("normalised_rmse", "RMSE/spread", "RMSE/\nspread", number),
+    Column("normalised_later_rmse", "Later RMSE/spread", "Later\nRMSE", number),
     Column("spearman", "Spearman", "Rank\ncorr.", lambda value: number(value, 2), higher_is_better=True),
     Column("regret_at_1", "Regret@1", "Regret\n@1", lambda value: number(value, 2)),
     Column("sharpe_ratio_at_3", "SharpeRatio@3", "Sharpe\n@3", lambda v: number(v, 2), higher_is_better=True),
@@ -125,6 +126,8 @@ def caption(table: Table) -> str:
     policies = {row.policy for cell in table.cells for row in cell.rows if row.truth is not None}
     if policies:
         facts.append("1 policy" if len(policies) == 1 else f"{len(policies)} policies")
+    if table.is_mixed:
+        facts.append("each log holds its target's own episodes; errors are over the task's spread")
     return " · ".join([*facts, name_seeds(cell.seed for cell in table.cells)])
 
 
@@ -146,6 +149,10 @@ def legend(board: Leaderboard) -> list[str]:
         lines.append("Where the true values have no spread, as with one policy, the lowest MSE ranks first.")
     if any("individual_mse" in entry.scores for entry in entries):
         lines.append("Individual MSE scores the value of each start state, for estimators that give one.")
+    if any("normalised_later_rmse" in entry.scores for entry in entries):
+        lines.append(
+            "Later RMSE, also over the spread, scores states from later in each target's own episodes."
+        )
     if any("coverage" in entry.scores for entry in entries):
         lines.append(
             "Coverage is the share of an estimator's own 90% intervals that hold the true value, and width "

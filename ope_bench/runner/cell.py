@@ -28,6 +28,7 @@ class Cell:
     policies: list[str]  # empty for all
     ending_rule: bool
     individual_mse: bool
+    later_mse: bool
     intervals: bool
     estimator: str  # its name in the results
     source: str  # what it is made from
@@ -52,9 +53,15 @@ class Cell:
         return self.out / "jobs" / self.place
 
     @property
+    def is_mixed(self) -> bool:
+        """Whether its log is for some targets alone, and holds their own episodes."""
+        log = self.task.datasets[self.dataset]
+        return bool(log.targets) and set(log.targets) <= set(log.loggers)
+
+    @property
     def key(self) -> str:
         facts = [self.problem_key, self.identity, self.experiment, self.individual_mse]
-        return digest(facts + ["intervals"] * self.intervals)
+        return digest(facts + ["intervals"] * self.intervals + ["later_mse"] * self.later_mse)
 
     def write_config(self) -> None:
         """In the form that `ope-bench fit -c` takes."""

@@ -13,18 +13,22 @@ from datamodules.readers.names import locate
 from datamodules.storage import digest, file_sha256
 from ope_bench import conf_files
 from ope_bench.estimators import identity, make, model_config
+from ope_bench.leaderboard.cells import ABLATION_MARK
 from ope_bench.runner.cell import Cell
-from ope_bench.runner.suite import EXPERIMENTS, Suite, rerun_command
+from ope_bench.runner.suite import EXPERIMENTS, Suite, names_log, rerun_command
 from ope_bench.tasks.endings import ending_rule
 from ope_bench.tasks.logs import log_recipe
 from ope_bench.tasks.policies import target_policies
-from ope_bench.tasks.task import Task, load_task
+from ope_bench.tasks.task import Dataset, Task, load_task
 
 progress = logging.getLogger("ope_bench")
 
 
 def plan(suite: Suite, source: str, arguments: Sequence[str], out: Path) -> list[Cell]:
-    """Estimator by estimator, so that workers seldom wait for a log or a stage that another is making."""
+    """The main comparison, then the ablations, then the mixed logs.
+
+    Each goes estimator by estimator, so that workers seldom wait for a log or a stage that another is making.
+    """
     experiment = importlib.import_module(EXPERIMENTS[suite.experiment])
     tasks = {name: load_task(name) for name in suite.tasks}
     _check_names(suite, tasks.values(), experiment.CONF_FOLDER)
@@ -47,7 +51,7 @@ def plan(suite: Suite, source: str, arguments: Sequence[str], out: Path) -> list
         for name, task, dataset, files in _logs(suite, tasks)
         for seed in suite.seeds
     ]
-    return [
+    cells = [
         Cell(
             suite=Path(source).stem,
             profile=suite.profile,
@@ -55,6 +59,7 @@ def plan(suite: Suite, source: str, arguments: Sequence[str], out: Path) -> list
             policies=suite.policies,
             ending_rule=suite.ending_rules,
             individual_mse=suite.individual_mse,
+            later_mse=suite.later_mse,
             intervals=suite.intervals,
             estimator=estimator,
             command=rerun_command(
@@ -73,6 +78,9 @@ def plan(suite: Suite, source: str, arguments: Sequence[str], out: Path) -> list
         for name, problem in problems
         if suite.runs(estimator, problem["task"].name, problem["dataset"])
     ]
+    if not cells:
+        raise InputError("The key 'only' keeps these estimators off these logs. Choose others, or change it.")
+    return sorted(cells, key=lambda cell: (cell.is_mixed, ABLATION_MARK in cell.estimator))
 
 
 def _check_names(suite: Suite, tasks: Iterable[Task], folder: str) -> None:
@@ -93,13 +101,18 @@ def _check_names(suite: Suite, tasks: Iterable[Task], folder: str) -> None:
     for name, kept_to in suite.only.items():
         if name not in estimators:
             raise unknown("estimator under 'only'", name, estimators)
-        for log in set(kept_to) - logs:
-            raise unknown("log under 'only'", log, logs)
+        for pattern in kept_to:
+            if not any(names_log(pattern, log) for log in logs):
+                raise unknown("log under 'only'", pattern, logs)
     for task in tasks:
         targets = target_policies(task)
         for name in set(suite.policies) - targets.keys():
             raise unknown(f"{task.name} policy", name, targets)
         ending_rule(task)
+        if suite.later_mse and task.simulator != "dm_control":
+            raise InputError(
+                f"Task '{task.name}' has no values beyond its start states. Set later_mse=false."
+            )
 
 
 def _logs(suite: Suite, tasks: dict[str, Task]) -> list[tuple[str, Task, str, list[str] | None]]:
@@ -112,7 +125,13 @@ def _logs(suite: Suite, tasks: dict[str, Task]) -> list[tuple[str, Task, str, li
                 f"Task '{task.name}' has none of the datasets {suite.datasets}. "
                 f"Add one of its own, as in datasets=[{next(iter(task.datasets))}]."
             )
-        for dataset in datasets:
+        served = [each for each in datasets if _serves(task.datasets[each], suite.policies)]
+        if not served:
+            raise InputError(
+                f"The datasets {datasets} of '{task.name}' are for other targets than {suite.policies}. "
+                "Choose other datasets, or leave out 'policies'."
+            )
+        for dataset in served:
             try:
                 files = _file_hashes(task, dataset)
             except InputError as error:
@@ -124,6 +143,10 @@ def _logs(suite: Suite, tasks: dict[str, Task]) -> list[tuple[str, Task, str, li
     for fault in faults:
         progress.warning("Warning: %s Its cells will fail.", fault)
     return logs
+
+
+def _serves(dataset: Dataset, policies: list[str]) -> bool:
+    return not (dataset.targets and policies) or not set(dataset.targets).isdisjoint(policies)
 
 
 def _file_hashes(task: Task, dataset: str) -> list[str]:

@@ -58,15 +58,16 @@ class Suite:
     """What to run, and how.
 
     Args:
-        tasks: Shipped names or YAML files.
+        tasks: Shipped names or YAML files. A name in an override keeps the sizes that it has here.
         estimators: Shipped names, class paths, YAML files, or names from `variants`.
         datasets: Each task runs those of them that it has. By default, its first.
         policies: Each task's targets to evaluate. By default, all.
         ending_rules: Whether model-based estimators are given the tasks' ending rules.
         individual_mse: Whether to score the values of single start states too.
+        later_mse: The same for states from later in each target's own episodes, on dm_control's tasks.
         intervals: Whether estimators that give no intervals get them, by resampling and fitting again.
         variants: From a new name to the estimator that it stands for, whose settings it starts from.
-        only: By estimator, the logs that it is kept to, as TASK/DATASET.
+        only: By estimator, the logs that it is kept to, as TASK/DATASET, where * matches anything.
         settings: By estimator.
         task_settings: By task and then by estimator; they come on top of `settings`.
         profile: Which entry of `profiles` applies.
@@ -83,6 +84,7 @@ class Suite:
     policies: list[str] = field(default_factory=list)
     ending_rules: bool = True
     individual_mse: bool = False
+    later_mse: bool = False
     intervals: bool = False
     variants: dict[str, str] = field(default_factory=dict)
     only: dict[str, list[str]] = field(default_factory=dict)
@@ -97,7 +99,7 @@ class Suite:
     timeout: float = 24 * 3600.0
 
     def runs(self, estimator: str, task: str, dataset: str) -> bool:
-        return estimator not in self.only or f"{task}/{dataset}" in self.only[estimator]
+        return any(names_log(each, f"{task}/{dataset}") for each in self.only.get(estimator, ["*"]))
 
     def settings_for(self, estimator: str, task: str) -> dict[str, Any]:
         settings: dict[str, Any] = {}
@@ -107,6 +109,10 @@ class Suite:
         return settings
 
 
+def names_log(pattern: str, log: str) -> bool:
+    return re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), log, re.DOTALL) is not None
+
+
 def load_suite(source: str, arguments: Sequence[str] = ()) -> Suite:
     path = conf_files.find("suite", source)
     content, overrides = conf_files.read(path), parse_overrides(arguments)
@@ -114,10 +120,12 @@ def load_suite(source: str, arguments: Sequence[str] = ()) -> Suite:
         own = _suite(content)
         profile = str(overrides.get("profile", own.profile))
         content = merged(content, own.profiles.get(profile, {}))
-        _suite(content)
+        sized = {task.partition("@")[0]: task for task in _suite(content).tasks}
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     suite = _suite(merged(content, overrides))
+    if "tasks" in overrides:
+        suite.tasks = list(dict.fromkeys(sized.get(task, task) for task in suite.tasks))
     if suite.profile not in (*PROFILES, *suite.profiles, own.profile):
         raise unknown("profile", suite.profile, {*PROFILES, *suite.profiles})
     if suite.profile not in (*suite.profiles, own.profile):

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from lightning_modules.estimator import Estimator
+from lightning_modules.estimator import Estimate, Estimator
+from lightning_modules.representation.base import LSPE
 from ope_bench import leaderboard
 from ope_bench.copies import copies
 from ope_bench.estimators import make
@@ -13,9 +14,10 @@ from ope_bench.resampling import with_intervals
 from ope_bench.results import Result
 from ope_bench.runner.cell import Cell, Row
 from ope_bench.runner.suite import Suite
-from ope_bench.runner.work import logger_for, pipeline_for, provenance
+from ope_bench.runner.work import log_figures, logger_for, pipeline_for, provenance
 from ope_bench.scoring import Scoring, logger_value
-from ope_bench.tasks.truth import true_values
+from ope_bench.tasks.truth import TrueValue, true_values
+from ope_bench.traces import Trace, trace_of
 from ope_bench.verdict import decide, interval
 
 CONF_FOLDER = "estimator"
@@ -31,14 +33,17 @@ def run_cell(cell: Cell) -> list[Row]:
     ends = {estimate.policy: interval(estimate.draws) for estimate in estimates}
     step = sum(stage.steps_done for stage in estimator.all_stages())
     scoring.record(estimator, estimates, logger, "test/", step)
+    traces = _traces(estimator, estimates)
     logger.finalize("success")
     individual = scoring.individual_mse(estimator, estimates) if cell.individual_mse else {}
+    later = scoring.later_mse(estimator, estimates) if cell.later_mse else {}
     shared: Row = provenance(cell) | {
         "seconds": round(seconds, 2),
         "logger_value": logger_value(problem),
         "gamma": problem.gamma,
         "ending_rule": estimator.uses_ending_rule and problem.termination is not None,
         "data_hash": problem.log.fingerprint[:16],
+        "task_spread": _task_spread(cell, scoring.truths),
     }
     return [
         asdict(
@@ -50,6 +55,8 @@ def run_cell(cell: Cell) -> list[Row]:
                 status=estimate.status,
                 warnings=" ".join(estimate.warnings),
                 individual_mse=individual.get(estimate.policy),
+                later_mse=later.get(estimate.policy),
+                trace=traces.get(estimate.policy),
                 low=ends[estimate.policy][0],
                 high=ends[estimate.policy][1],
                 trust=estimate.trust or "",
@@ -64,15 +71,19 @@ def run_cell(cell: Cell) -> list[Row]:
 def failed_rows(cell: Cell, reason: str) -> list[Row]:
     truths: dict[str, tuple[float | None, float | None]]
     try:
-        known = {name: (truth.value, truth.standard_error) for name, truth in true_values(cell.task).items()}
-        truths = {name: known[name] for name in cell.policies or known}
+        known = true_values(cell.task)
+        targets = cell.task.datasets[cell.dataset].targets or list(known)
+        names = [name for name in cell.policies or targets if name in targets]
+        truths = {name: (known[name].value, known[name].standard_error) for name in names}
+        spread = _task_spread(cell, known)
     except Exception:  # the simulator itself may be what failed
-        truths = {"": (None, None)}
+        truths, spread = {"": (None, None)}, None
     shared: Row = provenance(cell) | {
         "status": "failed",
         "seconds": 0.0,
         "warnings": reason,
         "gamma": cell.task.gamma,
+        "task_spread": spread,
     }
     return [
         asdict(Result(policy=name, estimate=None, truth=truth, truth_se=error, **shared))
@@ -81,4 +92,21 @@ def failed_rows(cell: Cell, reason: str) -> list[Row]:
 
 
 def publish(rows: Sequence[Row], suite: Suite, out: Path) -> None:
-    leaderboard.publish([Result(**row) for row in rows], out)
+    log_figures(leaderboard.publish([Result(**row) for row in rows], out), out)
+
+
+def _traces(estimator: Estimator, estimates: list[Estimate]) -> dict[str, Trace]:
+    if not isinstance(estimator, LSPE) or all(each.status == "not_applicable" for each in estimates):
+        return {}
+    solution = estimator.solution()
+    parts = (solution.values.tolist(), solution.spectrum.tolist(), solution.spectral_radius.tolist())
+    return {
+        estimate.policy: trace_of(*own)
+        for estimate, *own in zip(estimates, *parts, strict=True)
+        if estimate.status != "not_applicable"
+    }
+
+
+def _task_spread(cell: Cell, truths: dict[str, TrueValue]) -> float | None:
+    values = [truth.value for truth in truths.values()]
+    return (max(values) - min(values) or None) if cell.is_mixed else None

@@ -1,5 +1,6 @@
 """What every experiment's cell needs: its problem, its method, a pipeline and a TensorBoard logger."""
 
+import io
 import platform
 import shutil
 from functools import cache
@@ -9,6 +10,8 @@ from types import ModuleType
 
 import torch
 from lightning.pytorch.loggers import TensorBoardLogger
+from matplotlib.image import imread
+from torch.utils.tensorboard import SummaryWriter
 
 from datamodules.errors import InputError
 from ope_bench.estimators import identity, make
@@ -47,6 +50,17 @@ def logger_for(cell: Cell) -> TensorBoardLogger:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f".{cell.key}").touch()
     return TensorBoardLogger(folder, name="", version="", default_hp_metric=False)
+
+
+def log_figures(figures: dict[str, bytes], out: Path) -> None:
+    """The page's PNGs go to TensorBoard, in place of those of an earlier page."""
+    folder = out / "tensorboard" / "leaderboard"
+    for events in folder.glob("events.*"):
+        events.unlink()
+    if figures:
+        with SummaryWriter(str(folder)) as writer:
+            for name, png in figures.items():
+                writer.add_image(f"experiments/{name}", imread(io.BytesIO(png))[..., :3], dataformats="HWC")
 
 
 def provenance(cell: Cell) -> Row:

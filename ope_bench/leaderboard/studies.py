@@ -1,0 +1,160 @@
+"""BCRL's experiments: which of them the rows allow, and each one's caption and table."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from ope_bench.leaderboard import curves, marks
+from ope_bench.leaderboard.cells import ablations, group
+from ope_bench.leaderboard.curves import Curve
+from ope_bench.leaderboard.marks import Mark
+from ope_bench.leaderboard.ranking import Leaderboard
+from ope_bench.leaderboard.wording import number, profiles, significant
+
+_Item = TypeVar("_Item", Mark, Curve)
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    title: str
+    score: str
+    text: str
+
+
+_CURVES = (
+    "Lines are means over seeds, and bands span the seeds. The table gives the last iteration's error and "
+    "the largest spectral radius; from 1 up, LSPE diverges."
+)
+ERROR = Topic("error", "Error by task", "Normalised error", "The mean absolute error over the spread.")
+SPEARMAN = Topic("spearman", "Ranking of the targets", "Spearman", "The rank correlation with the truth.")
+LSPE = Topic("lspe", "Error against LSPE iteration", "Normalised error", _CURVES)
+MIXED = Topic(
+    "mixed",
+    "On- plus off-policy data",
+    "Normalised error",
+    "Each target is evaluated on a log that also holds its own episodes. Errors are over the spread of all "
+    "the task's targets, and the other logs are scored on the same targets.",
+)
+LATER = Topic(
+    "later",
+    "Error beyond the start states",
+    "RMSE over the spread",
+    "'later' scores the values of single states from later in each target's own episodes. 'start' scores "
+    "the policy's value, in which the errors of single states may cancel.",
+)
+ABLATIONS = Topic("ablations", "Ablations", "Normalised error", _CURVES)
+SPECTRA = Topic(
+    "singular-values",
+    "Singular values of the features",
+    "Singular value",
+    "The roots of the eigenvalues of the features' uncentred covariance on the log. Lines are medians over "
+    "policies and seeds, and bands span them. The table gives the largest, the median and the smallest.",
+)
+TOPICS = (ERROR, SPEARMAN, LSPE, MIXED, LATER, ABLATIONS, SPECTRA)
+
+
+@dataclass(frozen=True)
+class Study(Generic[_Item]):
+    topic: Topic
+    items: list[_Item]
+    caption: str
+    grid: list[list[str]]  # the header, then a row for each estimator and series
+
+
+def studies(board: Leaderboard) -> list[Study]:
+    """None, unless some row has a trace of LSPE or an error beyond the start states."""
+    if not any(cell.has("trace") or cell.has("later_mse") for cell in board.overall.cells):
+        return []
+    tables = [table for table in board.tables if table.ranked_by != "mse"]
+    order = {entry.estimator: index for index, entry in enumerate(board.overall.entries)}
+    mixed, cells = (
+        sorted(
+            (cell for table in tables if table.is_mixed == is_mixed for cell in table.counted),
+            key=lambda cell: (cell.task, order.get(cell.estimator, math.inf)),
+        )
+        for is_mixed in (True, False)
+    )
+    ablated = ablations(board.overall.cells)
+    main = [cell for cell in cells if cell.estimator not in ablated]
+    with np.errstate(all="ignore"):
+        lines = curves.error_curves(cells)
+        found: list[tuple[Topic, list, Callable[[Any], str]]] = [
+            (ERROR, marks.errors(main), _error_text),
+            (SPEARMAN, marks.rank_correlations(main), _correlation_text),
+            (LSPE, [line for line in lines if line.estimator not in ablated], _last_error_text),
+            (MIXED, marks.mixed_errors(cells, mixed), _error_text),
+            (LATER, marks.later_errors(main), _error_text),
+            (ABLATIONS, _with_ablations(lines, ablated), _last_error_text),
+            (SPECTRA, curves.spectra(cells), _spectrum_text),
+        ]
+    return [
+        Study(topic, items, _caption(topic, items, profiles(board.overall)), _grid(items, spell))
+        for topic, items, spell in found
+        if items
+    ]
+
+
+def _with_ablations(lines: list[Curve], ablated: dict[str, str]) -> list[Curve]:
+    own = [line for line in lines if line.estimator in ablated]
+    wholes = {(line.panel, ablated[line.estimator]) for line in own}
+    return [line for line in lines if (line.panel, line.estimator) in wholes] + own
+
+
+def _caption(topic: Topic, items: Sequence[Mark | Curve], profile: str) -> str:
+    points = [item for item in items if isinstance(item, Mark)]
+    sentences = [f"{profile}.", topic.text]
+    if any(point.interval for point in points):
+        sentences.append("Ranges are 95% intervals, from a bootstrap over seeds.")
+    if any(point.failed for point in points):
+        sentences.append(
+            "A cross counts the estimates that diverged or failed. A hollow point leaves out "
+            f"{'their seeds' if topic is SPEARMAN else 'those'}, and so may mislead."
+        )
+    return " ".join(sentences)
+
+
+def _grid(items: list[_Item], spell: Callable[[_Item], str]) -> list[list[str]]:
+    def name(item: _Item) -> str:
+        return (
+            f"{item.estimator}, {item.series}" if isinstance(item, Mark) and item.series else item.estimator
+        )
+
+    panels = sorted({item.panel for item in items})
+    rows = {row: {item.panel: spell(item) for item in own} for row, own in group(items, name).items()}
+    body = ([row, *(texts.get(panel, "") for panel in panels)] for row, texts in rows.items())
+    return [["Estimator", *panels], *body]
+
+
+def _error_text(mark: Mark, decimals: int = 3, to: str = "–") -> str:
+    text = number(mark.value, decimals)
+    if mark.interval:
+        text += f" ({to.join(number(end, decimals) for end in mark.interval)})"
+    if not mark.failed:
+        return text
+    return _failures(mark) + f"; the rest: {text}" * (not math.isnan(mark.value))
+
+
+def _correlation_text(mark: Mark) -> str:
+    return _error_text(mark, 2, " to ")
+
+
+def _last_error_text(curve: Curve) -> str:
+    parts = [f"{number(curve.y[-1])}, radius {number(curve.spectral_radius)}"]
+    return "; ".join(parts + [_failures(curve)] * bool(curve.failed)) + _gaps(curve)
+
+
+def _spectrum_text(curve: Curve) -> str:
+    values = (curve.y[0], curve.y[len(curve.y) // 2], curve.y[-1])
+    return f"{' / '.join(map(significant, values))} of {curve.features:,}{_gaps(curve)}"
+
+
+def _failures(item: Mark | Curve) -> str:
+    return f"{item.failed} of {item.estimates} failed"
+
+
+def _gaps(curve: Curve) -> str:
+    return f"; no trace for {curve.untraced} of {curve.estimates}" * bool(curve.untraced)

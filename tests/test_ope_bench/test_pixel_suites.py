@@ -1,0 +1,114 @@
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from datamodules.errors import InputError
+from lightning_modules import Behaviour
+from lightning_modules.estimator import Estimate
+from ope_bench.results import merge_results
+from ope_bench.runner import values
+from ope_bench.runner.planning import plan
+from ope_bench.runner.suite import load_suite
+from ope_bench.scoring import Scoring
+from ope_bench.tasks.datamodule import TaskDataModule
+from ope_bench.tasks.task import load_task
+from ope_bench.tasks.truth import later_values, true_values
+
+
+def planned(out, *arguments, source="pixels-quick"):
+    return plan(load_suite(source, arguments), source, arguments, out)
+
+
+@pytest.fixture
+def cheetah(monkeypatch):
+    """Its policies read a second stream."""
+    monkeypatch.setattr("ope_bench.tasks.truth.LATER_TIMES", (3,))
+    task = load_task("cheetah_run@16px@24steps")
+    for dataset in task.datasets.values():
+        dataset.time_limit = 12
+    return replace(task, gamma=0.5, horizon=10, truth_episodes=2, start_episodes=2)
+
+
+def test_the_main_comparison_comes_first_and_the_mixed_logs_last(tmp_path):
+    cells = planned(tmp_path, "estimators=[bcrl_without_logdet,bcrl,dreamer]")
+    assert [(cell.estimator, cell.dataset) for cell in cells] == [
+        ("bcrl", "logger"),
+        ("dreamer", "logger"),
+        ("bcrl_without_logdet", "logger"),
+        ("bcrl", "mixed-best"),
+    ]
+    assert cells[2].model["init_args"]["logdet_weight"] == 0 < cells[0].model["init_args"]["logdet_weight"]
+
+
+def test_a_log_for_other_targets_is_skipped(tmp_path):
+    assert {cell.dataset for cell in planned(tmp_path, "estimators=[fqe]", "policies=[poor]")} == {"logger"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("datasets=[mixed-best] policies=[poor]", "are for other targets"),
+        ("datasets=[mixed-best] estimators=[behaviour]", "'only' keeps"),
+        ("only.fqe=['*/loger']", "log under 'only'"),
+        ("tasks=[lqg]", "later_mse=false"),
+    ],
+)
+def test_a_suite_that_cannot_run_is_refused(tmp_path, arguments, message):
+    with pytest.raises(InputError, match=message):
+        planned(tmp_path, "estimators=[fqe]", *arguments.split())
+
+
+def test_a_task_keeps_its_profiles_sizes_when_it_is_picked_out(tmp_path):
+    (tmp_path / "s.yaml").write_text(
+        "{tasks: [a@32px, b@32px], estimators: [fqe], profiles: {paper: {tasks: [a]}}}"
+    )
+
+    def tasks(*arguments):
+        return load_suite(str(tmp_path / "s.yaml"), arguments).tasks
+
+    assert tasks("tasks=[a,b@64px,c]") == ["a@32px", "b@64px", "c"]
+    assert tasks("tasks=[a]", "profile=paper") == ["a"]
+
+
+def test_each_policy_is_scored_on_its_own_later_states(cheetah):
+    class Reader(Behaviour):
+        def values_from(self, starts, policy_starts=None):
+            return policy_starts[:, 0] + torch.arange(4)[:, None]
+
+    estimator = Reader()
+    estimator.attach(TaskDataModule(cheetah))
+    *names, last = estimator.spec.policies
+    estimates = [*(Estimate(name, 0.0) for name in names), Estimate(last, None, "diverged")]
+    truths = later_values(cheetah)
+    expected = {
+        name: np.mean((truths[name].policy_observations[:, 0] + row - truths[name].values) ** 2)
+        for row, name in enumerate(names)
+    }
+    assert Scoring(cheetah).later_mse(estimator, estimates) == pytest.approx(expected | {last: np.inf})
+    assert Scoring(cheetah).later_mse(Behaviour(), estimates) == {}
+
+
+def test_cells_leave_traces_spreads_and_figures_in_tensorboard(cheetah, tmp_path):
+    (tmp_path / "task.yaml").write_text(yaml.safe_dump({"data": {"task": asdict(cheetah)}}))
+    arguments = [f"tasks=[{tmp_path / 'task.yaml'}]", "estimators=[bcrl]", "settings.bcrl.steps=2"]
+    main, mixed = planned(tmp_path, *arguments, "settings.bcrl.cutoff=0.1", "settings.bcrl.iterations=20")
+    values.publish([*values.run_cell(main), *values.run_cell(mixed)], None, tmp_path)
+
+    rows, _ = merge_results([tmp_path])
+    spread = np.ptp([truth.value for truth in true_values(cheetah).values()])
+    assert [row.task_spread for row in rows] == [None] * 4 + [spread]
+    assert [row.trace["values"][-1] for row in rows] == pytest.approx(
+        [row.estimate for row in rows], rel=1e-5
+    )
+    assert all(0 < row.later_mse < np.inf for row in rows)
+    assert [(row["policy"], row["task_spread"]) for row in values.failed_rows(mixed, "")] == [
+        ("best", spread)
+    ]
+
+    images = EventAccumulator(str(tmp_path / "tensorboard" / "leaderboard")).Reload().Tags()["images"]
+    names = ["error", "spearman", "lspe", "mixed", "later", "singular-values"]
+    assert images == [f"experiments/{name}" for name in names]
