@@ -1,7 +1,7 @@
 """The points of the figures that set estimators side by side: a score, its interval and the failures."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,8 +67,8 @@ def mixed_errors(cells: Sequence[Cell], mixed: Sequence[Cell]) -> list[Mark]:
     return marks
 
 
-def _by_place(cells: Sequence[Cell]) -> Iterator[tuple[tuple[str, str], list[Cell]]]:
-    yield from group((cell for cell in cells if cell.applies), lambda cell: cell.place).items()
+def _by_place(cells: Sequence[Cell]) -> Iterable[tuple[tuple[str, str], list[Cell]]]:
+    return group((cell for cell in cells if cell.applies), lambda cell: cell.place).items()
 
 
 def _seeds(cells: list[Cell]) -> list[tuple[list[Result], float]]:

@@ -117,16 +117,15 @@ def _caption(topic: Topic, items: Sequence[Mark | Curve], profile: str) -> str:
     return " ".join(sentences)
 
 
-def _grid(items: list[_Item], spell: Callable[[_Item], str]) -> list[list[str]]:
-    def name(item: _Item) -> str:
-        return (
-            f"{item.estimator}, {item.series}" if isinstance(item, Mark) and item.series else item.estimator
-        )
-
+def _grid(items: Sequence[Mark | Curve], spell: Callable[[Any], str]) -> list[list[str]]:
     panels = sorted({item.panel for item in items})
-    rows = {row: {item.panel: spell(item) for item in own} for row, own in group(items, name).items()}
-    body = ([row, *(texts.get(panel, "") for panel in panels)] for row, texts in rows.items())
+    rows = {name: {item.panel: spell(item) for item in own} for name, own in group(items, _row_name).items()}
+    body = ([name, *(texts.get(panel, "") for panel in panels)] for name, texts in rows.items())
     return [["Estimator", *panels], *body]
+
+
+def _row_name(item: Mark | Curve) -> str:
+    return f"{item.estimator}, {item.series}" if isinstance(item, Mark) and item.series else item.estimator
 
 
 def _error_text(mark: Mark, decimals: int = 3, to: str = "–") -> str:
