@@ -1,15 +1,15 @@
 # BCRL's experiments in small, on cartpole_swingup from pixels
-tasks: [cartpole_swingup]
+tasks: [cartpole_swingup@5000steps]
 datasets: [logger, mixed-best]
 later_mse: true
 estimators:
   - bcrl
+  - dreamer
   - fqe
+  - bestdice
   - curl
   - spr
   - random_features
-  - dreamer
-  - bestdice
   - wdr
   - behaviour
   - bcrl_without_logdet
@@ -19,11 +19,17 @@ variants:
   bcrl_without_completeness: bcrl
 only:
   dreamer: &unmixed ["*/logger"]
+  fqe: *unmixed
   bestdice: *unmixed
   wdr: *unmixed
   behaviour: *unmixed
   bcrl_without_logdet: *unmixed
   bcrl_without_completeness: *unmixed
 settings:
+  # CURL and SPR train for at least as long as BCRL, and each for as many steps on either log.
+  bcrl: {steps: 1400}
+  curl: {steps: 1650}
+  spr: {steps: 1400}
+  dreamer: {rollouts: 60}
   bcrl_without_logdet: {logdet_weight: 0}
   bcrl_without_completeness: {completeness_weight: 0}

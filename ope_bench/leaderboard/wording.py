@@ -52,7 +52,7 @@ _COLUMNS = [
     Column("mse", "MSE", "MSE", significant),
     Column("individual_mse", "Individual MSE", "Indiv.\nMSE", significant),
     Column("normalised_rmse", "RMSE/spread", "RMSE/\nspread", number),
-    Column("normalised_later_rmse", "Later RMSE/spread", "Later\nRMSE", number),
+    Column("normalised_later_rmse", "Later RMSE", "Later\nRMSE", number),
     Column("spearman", "Spearman", "Rank\ncorr.", lambda value: number(value, 2), higher_is_better=True),
     Column("regret_at_1", "Regret@1", "Regret\n@1", lambda value: number(value, 2)),
     Column("sharpe_ratio_at_3", "SharpeRatio@3", "Sharpe\n@3", lambda v: number(v, 2), higher_is_better=True),

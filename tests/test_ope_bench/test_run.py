@@ -58,7 +58,7 @@ def test_every_shipped_suite_reads_in_every_profile(name):
         assert {suite.variants.get(each, each) for each in suite.estimators} <= conf_files.shipped(
             folder
         ).keys()
-        assert set(suite.tasks) <= conf_files.shipped("task").keys()
+        assert {task.partition("@")[0] for task in suite.tasks} <= conf_files.shipped("task").keys()
 
 
 def test_settings_come_in_layers(tmp_path):
