@@ -1,5 +1,6 @@
 """A function of observation and action for each policy: FQE's Q, and DICE's ν and ζ."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -35,6 +36,9 @@ class ActionValues(nn.Module):
         inputs = self.features.observation_size + (0 if spec.action_count else self.features.action_size)
         sizes = [inputs + (2 if spec.horizon else 0), *widths, spec.action_count or 1]
         self.mlp = StackedMlp(len(spec.policies), sizes, activation, last_gain)
+        # A few numbers of an action would be slow to count among the many of an image.
+        share = self.features.observation_size / (4 * self.features.action_size)
+        self.action_gain = math.sqrt(max(share, 1)) if self.features.encoder else None
 
     def forward(self, observations: Tensor, actions: Tensor, steps_left: Tensor | None = None) -> Tensor:
         """(policies, batch) at the logged actions."""
@@ -50,7 +54,9 @@ class ActionValues(nn.Module):
         inputs = self._inputs(observations, steps_left)
         if self.spec.action_count:
             return self._scaled((self.mlp(inputs) * choices).sum(dim=2), steps_left)
-        return self._scaled(self.mlp(joined(inputs, self.features.of_actions(choices)))[..., 0], steps_left)
+        actions = self.features.of_actions(choices)
+        inputs = joined(inputs, actions * self.action_gain if self.action_gain else actions)
+        return self._scaled(self.mlp(inputs)[..., 0], steps_left)
 
     def _inputs(self, observations: Tensor, steps_left: Tensor | None) -> Tensor:
         inputs = self.features.of_observations(observations)

@@ -90,8 +90,8 @@ class DualDICE(ImageStage, Estimator):
     def default_steps(self) -> int:
         if self.is_exact or self.spec.horizon:
             return 0
-        least = self.image_steps(share=0.5) if self.sees_images else 1500
-        return min(max(least, round(30 * self.spec.effective_horizon)), 6000)
+        for_images = self.image_steps(share=0.5) if self.sees_images else 0
+        return min(max(1500, for_images, round(30 * self.spec.effective_horizon)), 6000)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         groups = [

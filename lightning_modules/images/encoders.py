@@ -24,7 +24,7 @@ class ImageSettings:
     Args:
         encoder: "strided" is quick on a CPU. "drqv2" is the encoder of Yarats et al., 2022.
         size: Of the vector that an image becomes.
-        shift: Training moves each image by up to this many pixels. By default only CURL and SPR do.
+        shift: Training moves each image by up to this many pixels. By default BCRL, CURL and SPR do.
         learning_rate: Adam's peak rate for the encoder.
         batch_size: On images it takes the place of the estimator's own.
     """

@@ -14,7 +14,7 @@ from lightning_modules.stage import Stage, require
 
 VECTOR_BATCH = 256
 PASSES = 25  # over a log of 10,000 steps
-MOST_IMAGES = 1_000_000
+FEWEST_IMAGES, MOST_IMAGES = 50_000, 1_000_000
 
 
 class ImageStage(Stage):
@@ -58,8 +58,8 @@ class ImageStage(Stage):
 
     def image_steps(self, share: float = 1.0) -> int:
         """A share of the usual training on images, which grows as the root of the log's size."""
-        images = min(PASSES * math.sqrt(10_000 * self.spec.transitions), MOST_IMAGES)
-        return max(1, math.ceil(share * images / self.image_batch_size))
+        images = min(max(FEWEST_IMAGES, PASSES * math.sqrt(10_000 * self.spec.transitions)), MOST_IMAGES)
+        return math.ceil(share * images / self.image_batch_size)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return self.with_encoders_apart(super().parameter_groups())
@@ -75,8 +75,19 @@ class ImageStage(Stage):
         ]
         return [part for part in parts if part["params"]]
 
+    def default_shift(self, side: int) -> int:
+        """For images whose shorter side is this long."""
+        return 0
+
+    @property
+    def shift(self) -> int:
+        if not self.sees_images:
+            return 0
+        side = min(self.spec.observation_shape[-2:])
+        return self.default_shift(side) if self.images.shift is None else self.images.shift
+
     def shifted(self, batch: Batch) -> Batch:
-        if not (self.sees_images and (pad := self.images.shift)):
+        if not (pad := self.shift):
             return batch
         return batch._replace(
             observations=shifted(batch.observations, pad),

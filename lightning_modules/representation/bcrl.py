@@ -19,6 +19,7 @@ from lightning_modules.representation.networks import Heads, PolicyFeatures
 from lightning_modules.stage import require
 
 JITTER = 1e-6
+PIXELS_PER_SHIFT = 32
 
 
 class BCRL(LSPE):
@@ -99,6 +100,10 @@ class BCRL(LSPE):
         self.target = copy.deepcopy(self.phi).requires_grad_(False) if self.target_rate else None
         corrects = self.double_sampling and not self.target_rate
         self.g = Heads(self.spec, self.phi.inputs, [*self.widths, width], None) if corrects else None
+
+    def default_shift(self, side: int) -> int:
+        """A small shift smooths φ where the log is thin. Unlike FQE's Q, θ is fitted on unshifted images."""
+        return side // PIXELS_PER_SHIFT
 
     @torch.no_grad()
     def before_step(self) -> None:

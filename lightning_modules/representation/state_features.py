@@ -82,6 +82,9 @@ class SelfSupervised(StateLSPE):
         self.target = copy.deepcopy(self.phi).requires_grad_(False)
         self.rho = nn.Parameter(torch.zeros(self.phi.width))
 
+    def default_shift(self, side: int) -> int:
+        return max(1, side // PIXELS_PER_SHIFT)
+
     def before_step(self) -> None:
         move_towards(self.target, self.phi, self.target_rate)
 
@@ -93,8 +96,6 @@ class SelfSupervised(StateLSPE):
     def viewed(self, phi: ProductFeatures, observations: Tensor) -> Tensor:
         """(batch, size): the encoding of a shifted image, or of a vector with noise."""
         if self.sees_images:
-            pad = self.images.shift
-            pad = max(1, min(observations.shape[-2:]) // PIXELS_PER_SHIFT) if pad is None else pad
-            return phi.states(shifted(observations, pad))[0]
+            return phi.states(shifted(observations, self.shift))[0]
         inputs = phi.inputs.of_observations(observations)
         return phi.of_inputs(inputs + self.noise * torch.randn_like(inputs))[0]
