@@ -18,11 +18,12 @@ data:
       mixed-best: {loggers: [logger, best], steps: 20000, time_limit: 500, targets: [best]}
     training:
       algorithm: ppo
-      steps: 327680
-      snapshots: 5
+      steps: 458752
+      snapshots: 7
       time_limit: 250
       envs: 64
       hidden: [64, 64]
+      shaping: 1.0
       episodes: 10
       shares: {poor: 0.1, fair: 0.5, good: 0.75, best: 1}
       loggers: {logger: 0.25}

@@ -32,7 +32,7 @@ class Rules(ABC):
     def reward(self, now: Readings) -> np.ndarray: ...
 
     def progress(self, observations: np.ndarray) -> np.ndarray:
-        """A dense stand-in for a sparse reward, for the training of policies alone."""
+        """A dense addition to the reward, for the training of policies alone."""
         return np.zeros(len(observations))
 
     def sensors(self, now: Readings, *names: str) -> np.ndarray:
@@ -60,6 +60,9 @@ class CartpoleSwingup(Rules):
         centred = (1 + self.tolerance(now["qpos"][:, 0], margin=2)) / 2
         slow = (1 + self.tolerance(now["qvel"][:, 1], margin=5)) / 2
         return upright * centred * slow * self.small_control(now)
+
+    def progress(self, observations: np.ndarray) -> np.ndarray:
+        return -np.maximum(np.abs(observations[:, 0]) - 1, 0)  # further out, the pole leaves the image
 
 
 class CheetahRun(Rules):

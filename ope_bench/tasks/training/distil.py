@@ -21,7 +21,7 @@ from ope_bench.tasks.training.path import with_noise
 logger = logging.getLogger("ope_bench")
 
 SIZE = 32
-EPOCHS, BATCH, LEARNING_RATE = 16, 64, 0.002
+EPOCHS, BATCH, LEARNING_RATE = 12, 64, 0.002
 
 
 def distil(
