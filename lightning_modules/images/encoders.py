@@ -66,7 +66,8 @@ class ImageEncoder(nn.Module):
         )
         self.trunk = nn.Linear(self.convolutions(mean).numel(), settings.size)
         self.norm = nn.LayerNorm(settings.size)
-        for layer in (*layers, self.trunk):
+        weighted: list[nn.Conv2d | nn.Linear] = [*layers, self.trunk]
+        for layer in weighted:
             nn.init.orthogonal_(layer.weight, 1.0 if layer is self.trunk else math.sqrt(2))
             nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
         if settings.encoder == "strided":  # with no bias, LayerNorm would hide how bright a thing is

@@ -83,8 +83,11 @@ def solve(
 
 def _regression(moments: Tensor, variances: Tensor, bound: float | None) -> Tensor:
     """Within a ball, least squares is ridge regression with the least penalty that gets there."""
-    weights, penalty = moments / variances, torch.zeros_like(moments[:, :1])
-    for _ in range(NEWTON_STEPS if bound else 0):  # on 1/‖θ‖, which is nearly linear in the penalty
+    weights = moments / variances
+    if bound is None:
+        return weights
+    penalty = torch.zeros_like(moments[:, :1])
+    for _ in range(NEWTON_STEPS):  # on 1/‖θ‖, which is nearly linear in the penalty
         squares = weights.square().sum(dim=1, keepdim=True)
         excess = squares.sqrt() / bound - 1
         if not (excess > 1e-9).any():

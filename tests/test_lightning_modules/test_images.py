@@ -117,7 +117,7 @@ def test_the_other_estimators(name, settings, lamp):
 def test_dice_on_the_toy_drawn_in_black_and_white(name):
     log = balanced_toy()
     images = np.uint8(255 * log.observations).reshape(-1, 1, 1, 1) * np.ones((1, 2, 2), np.uint8)
-    settings = {"steps": 300, "batch_size": 32, "widths": [16], "learning_rate": 1e-2, "images": {"size": 8}}
+    settings = {"steps": 300, "batch_size": 32, "images": {"size": 8}}
     found = value(name, replace(log, observations=images), leaning(0.8), 0.5, settings)
     assert found == pytest.approx(0.8, abs=0.1)
 
