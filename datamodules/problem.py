@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
+from torch.utils.data import DataLoader, DistributedSampler
 
 from datamodules.choices import affordable_draws, choices_at
 from datamodules.discount import check_discount
@@ -168,8 +169,9 @@ class Problem(LightningDataModule):
         return Batches(self.data, self.plan, self.seed, rank, done)
 
     def predict_dataloader(self) -> Any:
-        """One batch, which holds every start state."""
-        return torch.utils.data.DataLoader([self.data.starts], batch_size=None)  # type: ignore[arg-type]
+        """One batch, which holds every start state. Every rank gets it."""
+        batches: Any = [self.data.starts]
+        return DataLoader(batches, batch_size=None, sampler=DistributedSampler(batches, 1, 0, shuffle=False))
 
     val_dataloader = test_dataloader = predict_dataloader
 

@@ -89,7 +89,8 @@ class LSPE(ImageStage, Estimator):
     @torch.no_grad()
     def _solution(self, across_ranks: bool) -> Solution:
         state = (self.problem, self.steps_done)
-        if self._solved is None or self._solved[0] != state:
+        # Ranks must not choose for themselves whether to take part: one of them may hold an answer already.
+        if across_ranks or self._solved is None or self._solved[0] != state:
             problem, spec = self.problem, self.spec
             self.to(problem.data.rows.device)  # a Trainer leaves it on the CPU
             chunks = self._features_under(problem.data.starts, problem.start_choices)

@@ -114,6 +114,8 @@ def lspe_over_ranks():
     """How many rows this rank encoded, and how far its values are from those of one rank on the whole log."""
     method, problem = BCRL(widths=[8]), noiseless_problem()
     trained(method, problem)
+    if distributed.get_rank() == 1:  # as if only the first rank had scored the fit
+        method._solved = None
     with (
         mock.patch("lightning_modules.representation.base.MOST_ROWS", 25),
         mock.patch.object(method, "_sums", wraps=method._sums) as sums,
