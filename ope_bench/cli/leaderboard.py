@@ -3,6 +3,7 @@
 import argparse
 import logging
 from pathlib import Path
+from types import ModuleType
 
 from datamodules.errors import InputError
 
@@ -21,18 +22,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from ope_bench.leaderboard import publish, rank, show, write_pages
-    from ope_bench.results import merge_results, read_results
-
     if args.out and any(path.is_file() for path in (args.out, *args.out.parents)):
         raise InputError(f"--out {args.out}: a file is in the way. Name a folder.")
     sources = args.folders
-    results, warnings = merge_results(sources)
+    rows, pages = _modules(sources)
+    results, warnings = rows.merge_results(sources)
     if not results:
         raise InputError(f"{', '.join(map(str, sources))}: results.csv has no rows. Run the suite again.")
     if args.out and (args.out / "results.csv").exists():
         merged = {row.cell for row in results}
-        if any(row.cell not in merged for row in read_results(args.out / "results.csv")):
+        if any(row.cell not in merged for row in rows.read_results(args.out / "results.csv")):
             raise InputError(
                 f"{args.out / 'results.csv'} has cells that the merged folders lack, which would be lost. "
                 f"Add {args.out} to the folders, or choose another --out."
@@ -41,12 +40,24 @@ def main(args: argparse.Namespace) -> int:
         progress.warning("Warning: %s", warning)
 
     if args.out:
-        publish(results, args.out)
+        pages.publish(results, args.out)
     else:
-        show(board := rank(results))
+        pages.show(board := pages.rank(results))
         if len(sources) > 1 or not sources[0].is_dir():
             progress.info("Nothing was written: --out DIR keeps the merged results and their pages.")
             return 0
-        write_pages(board, sources[0])
+        pages.write_pages(board, sources[0])
     progress.info("The page is %s", (args.out or sources[0]) / "leaderboard.html")
     return 0
+
+
+def _modules(sources: list[Path]) -> tuple[ModuleType, ModuleType]:
+    """Those that read this kind of results, and make its pages."""
+    from ope_bench import leaderboard, results
+    from ope_bench.offline.outcome import holds_outcomes
+
+    if not any(holds_outcomes(path if path.is_file() else path / "results.csv") for path in sources):
+        return results, leaderboard
+    from ope_bench.offline import merging, pages
+
+    return merging, pages

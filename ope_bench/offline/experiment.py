@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from datamodules.policies.file import save_policy
@@ -59,12 +59,23 @@ def failed_rows(cell: Cell, reason: str) -> list[Row]:
 
 
 def publish(rows: Sequence[Row], suite: Suite, out: Path) -> None:
-    pages.publish([Outcome(**row) for row in rows], suite, out)
+    pages.publish([_placed(Outcome(**row), suite) for row in rows], out)
 
 
 def without_noise(policy: NetworkPolicy) -> NetworkPolicy:
     """The policy that takes the squashed mean of its Gaussian."""
     return policy.but(log_std_range=[-100.0, -100.0])
+
+
+def _placed(outcome: Outcome, suite: Suite) -> Outcome:
+    """With what the pages need of the suite. A variant that runs in its method's place stands in."""
+    if not (method := suite.variants.get(outcome.estimator)):
+        return outcome
+    family = [name for name in suite.estimators if suite.variants.get(name, name) == method]
+    running = [name for name in family if suite.runs(name, outcome.task, outcome.dataset)]
+    return replace(
+        outcome, variant_of=method, stands_in=outcome.estimator in suite.only and len(running) == 1
+    )
 
 
 def _description(cell: Cell) -> Row:

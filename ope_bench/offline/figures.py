@@ -19,7 +19,7 @@ def learning_curves(outcomes: Sequence[Outcome]) -> bytes:
     colours = {method: f"C{index}" for index, method in enumerate(by_method(outcomes))}
     for axes, on_log in panels:
         for method, seeds in by_method(on_log).items():
-            if all(seed.curve for seed in seeds):
+            if seeds[0].curve and all(len(seed.curve) == len(seeds[0].curve) for seed in seeds):
                 steps, scores = np.array([seed.curve for seed in seeds]).T
                 share, (mean, error) = steps[:, 0] / steps.max(), np.array([Mean.of(at) for at in scores]).T
                 axes.plot(share, mean, ".-", color=colours[method], label=method)

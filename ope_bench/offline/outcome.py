@@ -2,10 +2,17 @@
 
 import csv
 import io
+import itertools
+import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+
+from datamodules.errors import InputError, unknown
+from ope_bench.results import _parse, _rows, _spell
 
 FORMAT_VERSION = 1
+STATUSES = ("ok", "failed")
 
 
 @dataclass(frozen=True)
@@ -36,14 +43,74 @@ class Outcome:
     version: str = ""
     hardware: str = ""
     command: str = ""
+    variant_of: str = ""  # the method whose settings it starts from
+    stands_in: bool = False  # for that method, on this log
     curve: list[tuple[int, float]] = field(default_factory=list)  # updates, and the normalised score there
+
+    @property
+    def cell(self) -> tuple[str, str, str, int]:
+        return self.task, self.dataset, self.estimator, self.seed
+
+
+_KINDS = {each.name: int if each.name == "episodes" else each.type for each in fields(Outcome)}
+_NUMBERS = [name for name, kind in _KINDS.items() if kind == float | None]
+_SCORES = ("normalised_score", "steady_score")
 
 
 def to_csv(outcomes: Sequence[Outcome]) -> str:
-    """Every field but the curve."""
-    names = [each.name for each in fields(Outcome) if each.name != "curve"]
     text = io.StringIO()
-    writer = csv.DictWriter(text, [*names, "format_version"], extrasaction="ignore", lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(asdict(outcome) | {"format_version": FORMAT_VERSION} for outcome in outcomes)
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow([*_KINDS, "format_version"])
+    for outcome in outcomes:
+        cells = [_spell(getattr(outcome, name), kind) for name, kind in _KINDS.items() if name != "curve"]
+        writer.writerow(
+            [*cells, " ".join(f"{step}:{score}" for step, score in outcome.curve), FORMAT_VERSION]
+        )
     return text.getvalue()
+
+
+def holds_outcomes(path: Path) -> bool:
+    """Whether this results.csv is offline RL's."""
+    return any("normalised_score" in row for _, row in itertools.islice(_rows(path), 1))
+
+
+def read_results(path: Path) -> list[Outcome]:
+    rows = dict(_rows(path))
+    numbers = "".join(row.get(name, "") for row in rows.values() for name in _NUMBERS)
+    decimal_mark = "," if numbers.count(",") > numbers.count(".") else "."
+    outcomes = []
+    for line, row in rows.items():
+        try:
+            outcomes.append(_outcome(row, decimal_mark))
+        except InputError as error:
+            raise InputError(f"{path}, line {line}: {error}") from None
+    return outcomes
+
+
+def _outcome(row: dict[str, str], decimal_mark: str) -> Outcome:
+    version = _parse("format_version", row.get("format_version") or "1", int, decimal_mark)
+    if version > FORMAT_VERSION:
+        raise InputError(f"this is format {version}; we read up to {FORMAT_VERSION}. Upgrade ope-bench.")
+    if "normalised_score" not in row:
+        raise InputError("these are estimates of values, and not offline RL's results. Rank them apart.")
+    if missing := [
+        name for name in ("task", "dataset", "estimator", "seed") if not row.get(name, "").strip()
+    ]:
+        raise InputError(f"it has no {missing[0]}. Mend or remove the row.")
+    curve, given = _curve(row.pop("curve", "")), (name for name in _KINDS if row.get(name, "").strip())
+    cells = {name: _parse(name, row[name], _KINDS[name], decimal_mark) for name in given}
+    outcome = Outcome(**cells, curve=curve)
+    if outcome.status not in STATUSES:
+        raise unknown("status", outcome.status, STATUSES)
+    if any((name in cells) != (outcome.status == "ok") for name in _SCORES):
+        raise InputError(f"its scores do not fit the status {outcome.status}. Run the cell again.")
+    if not all(map(math.isfinite, [*(cells.get(name, 0) for name in _NUMBERS), *(at for _, at in curve)])):
+        raise InputError("it holds a number that is not finite. Run the cell again.")
+    return outcome
+
+
+def _curve(text: str) -> list[tuple[int, float]]:
+    try:
+        return [(int(step), float(score)) for step, score in (point.split(":") for point in text.split())]
+    except ValueError:
+        raise InputError("the column 'curve' is damaged. Write UPDATES:SCORE pairs, or nothing.") from None

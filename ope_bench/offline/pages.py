@@ -5,6 +5,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 from rich import box
@@ -15,24 +16,48 @@ from datamodules.storage import replacing, write_text
 from ope_bench.leaderboard.markdown import escaped
 from ope_bench.leaderboard.terminal import plain_text
 from ope_bench.offline.outcome import FORMAT_VERSION, Outcome, to_csv
-from ope_bench.offline.sections import Section, sections
-from ope_bench.runner.suite import Suite
+from ope_bench.offline.sections import FIGURES, Section, sections
 
 
-def publish(outcomes: Sequence[Outcome], suite: Suite, out: Path) -> None:
+class Board(NamedTuple):
+    outcomes: Sequence[Outcome]
+    heading: str
+    parts: list[Section]
+    footer: str
+
+
+def publish(outcomes: Sequence[Outcome], out: Path) -> None:
     write_text(out / "results.csv", to_csv(outcomes))
+    write_pages(board := rank(outcomes), out)
+    show(board)
+
+
+def rank(outcomes: Sequence[Outcome]) -> Board:
+    def stated(column: str) -> str:
+        return " and ".join(dict.fromkeys(getattr(outcome, column) for outcome in outcomes))
+
+    origin = f"Run with ope-bench {stated('version')} on {stated('hardware')}."
+    return Board(
+        outcomes,
+        f"{stated('suite')}, profile {stated('profile')}",
+        sections(outcomes),
+        f"{origin} results.csv has each cell's command.",
+    )
+
+
+def write_pages(board: Board, out: Path) -> None:
+    outcomes, heading, parts, footer = board
     document = {"format_version": FORMAT_VERSION, "cells": [asdict(outcome) for outcome in outcomes]}
     write_text(out / "leaderboard.json", json.dumps(document, indent=1, allow_nan=False) + "\n")
-
-    first, parts = outcomes[0], sections(outcomes, suite)
-    heading = f"{first.suite}, profile {first.profile}"
-    footer = f"Run with ope-bench {first.version} on {first.hardware}. results.csv has each cell's command."
-    for name, content in (figure for part in parts for figure in part.figures.items()):
-        with replacing(out / name) as scratch:
-            scratch.write_bytes(content)
+    figures = {name: content for part in parts for name, content in part.figures.items()}
+    for name in FIGURES:
+        if name in figures:
+            with replacing(out / name) as scratch:
+                scratch.write_bytes(figures[name])
+        else:  # one from other rows would mislead
+            (out / name).unlink(missing_ok=True)
     write_text(out / "leaderboard.md", _markdown(heading, parts, footer))
     write_text(out / "leaderboard.html", _html(heading, parts, footer))
-    _show(heading, parts[0])
 
 
 def _markdown(heading: str, parts: Sequence[Section], footer: str) -> str:
@@ -56,7 +81,8 @@ def _html(heading: str, parts: Sequence[Section], footer: str) -> str:
     return environment.get_template("offline.html.jinja").render(heading=heading, parts=parts, footer=footer)
 
 
-def _show(heading: str, part: Section) -> None:
+def show(board: Board) -> None:
+    heading, part = board.heading, board.parts[0]
     console, grid = Console(), Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
     for index, name in enumerate(part.table[0]):
         grid.add_column(

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from ope_bench.offline import figures, published
 from ope_bench.offline.outcome import Outcome
 from ope_bench.offline.summary import by_log, by_method, mean_of, sweep_of
-from ope_bench.runner.suite import Suite
+
+FIGURES = CURVES, SWEEP = "curves.png", "sweep.png"
 
 
 @dataclass
@@ -18,14 +19,12 @@ class Section:
     figures: dict[str, bytes] = field(default_factory=dict)  # by file name
 
 
-def sections(outcomes: Sequence[Outcome], suite: Suite) -> list[Section]:
+def sections(outcomes: Sequence[Outcome]) -> list[Section]:
     """The first is the main table. Variants of RepB-SDE that make up a sweep of α are shown there alone."""
     swept = [each for on_log in by_log(outcomes).values() if len(sweep_of(on_log)) > 1 for each in on_log]
-    only_swept = {
-        each.estimator for each in swept if each.estimator in suite.variants and each.alpha_model is not None
-    }
+    only_swept = {each.estimator for each in swept if each.variant_of and each.alpha_model is not None}
     main = [each for each in outcomes if each.estimator not in only_swept] or outcomes
-    main = [replace(each, estimator=_column(each, suite)) for each in main]
+    main = [replace(each, estimator=each.variant_of) if each.stands_in else each for each in main]
     parts = [
         Section(
             "Normalised scores",
@@ -42,7 +41,7 @@ def sections(outcomes: Sequence[Outcome], suite: Suite) -> list[Section]:
         Section(
             "Learning curves",
             "Bands are standard errors over seeds. RepB-SDE's curve is that of its second policy.",
-            figures={"curves.png": figures.learning_curves(main)},
+            figures={CURVES: figures.learning_curves(main)},
         ),
     ]
     if swept:
@@ -54,25 +53,20 @@ def sections(outcomes: Sequence[Outcome], suite: Suite) -> list[Section]:
     return [*parts, _published()]
 
 
-def _column(outcome: Outcome, suite: Suite) -> str:
-    """A variant that takes its method's place on a log takes its column too."""
-    method = suite.variants.get(outcome.estimator, outcome.estimator)
-    family = [name for name in suite.estimators if suite.variants.get(name, name) == method]
-    running = [name for name in family if suite.runs(name, outcome.task, outcome.dataset)]
-    return method if outcome.estimator in suite.only and len(running) == 1 else outcome.estimator
-
-
 def _scores(outcomes: Sequence[Outcome], column: str) -> list[list[str]]:
     methods = list(by_method(outcomes))
     table = [["Task", "Dataset", "Seeds", *methods, "log"]]
     for log, on_log in by_log(outcomes).items():
-        cells = {method: str(mean_of(seeds, column)) for method, seeds in by_method(on_log).items()}
+        seeds = len({each.seed for each in on_log})
+        cells = {
+            method: f"{mean_of(own, column)}" + f", on {len(own)} of the seeds" * (len(own) < seeds)
+            for method, own in by_method(on_log).items()
+        }
         if column == "normalised_score":
             for method, score in zip(published.METHODS, published.SCORES.get(log, ()), strict=False):
-                cells[method] = f"{cells.get(method)} ({score})"
+                cells[method] = f"{cells.get(method, '–')} ({score})"
         log_scores = {each.seed: each for each in on_log if each.log_score is not None}.values()
         own = f"{mean_of(log_scores, 'log_score').value:.1f}" if log_scores else ""
-        seeds = len({each.seed for each in on_log})
         table.append([*log, str(seeds), *(cells.get(method, "") for method in methods), own])
     return table
 
@@ -87,7 +81,7 @@ def _sweep(outcomes: Sequence[Outcome]) -> Section:
         "The effect of α_M and α_π",
         "RepB-SDE's normalised score. With both at 0 it is RP.",
         [["Task", "Dataset", "α_M", "α_π", "Score"], *rows],
-        figures={"sweep.png": figures.alpha_sweep(outcomes)},
+        figures={SWEEP: figures.alpha_sweep(outcomes)},
     )
 
 

@@ -1,11 +1,17 @@
 """The tables, from rows whose means are known."""
 
 import json
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from ope_bench.offline.outcome import Outcome, to_csv
-from ope_bench.offline.pages import publish
+import pytest
+
+from ope_bench.cli.main import main
+from ope_bench.offline.experiment import publish
+from ope_bench.offline.outcome import Outcome, read_results, to_csv
 from ope_bench.runner.suite import Suite, load_suite
+
+SAMPLES = Path(__file__).parents[1] / "samples"
 
 
 def seeds(method, scores, task="pendulum", dataset="mixed", **more):
@@ -17,7 +23,7 @@ def seeds(method, scores, task="pendulum", dataset="mixed", **more):
 
 
 def pages(outcomes, folder, suite=None):
-    publish(outcomes, suite or Suite([], []), folder)
+    publish([asdict(outcome) for outcome in outcomes], suite or Suite([], []), folder)
     return [(folder / f"leaderboard.{kind}").read_text(encoding="utf-8") for kind in ("md", "html", "json")]
 
 
@@ -65,8 +71,47 @@ def test_each_d4rl_log_has_one_mopo_and_they_share_a_column(tmp_path):
     markdown, *_ = pages(outcomes, tmp_path, suite)
     assert "| Task | Dataset | Seeds | mopo | log |" in markdown
     assert len(outcomes) == markdown.count("| 1 | 7.0 (") == 12
+    assert sum(row.stands_in for row in read_results(tmp_path / "results.csv")) == 8
 
 
 def test_results_keep_their_format():
-    sample = Path(__file__).parents[1] / "samples" / "offline_results_v1.csv"
-    assert to_csv(seeds("rp", [4.5])) == sample.read_text(encoding="utf-8")
+    assert read_results(SAMPLES / "offline_results_v1.csv") == [replace(seeds("rp", [4.5])[0], curve=[])]
+
+
+def merged(tmp_path, *texts):
+    for index, text in enumerate(texts):
+        (tmp_path / f"{index}.csv").write_text(text, encoding="utf-8")
+    return main(["leaderboard", *map(str, sorted(tmp_path.glob("*.csv"))), "--out", str(tmp_path / "all")])
+
+
+def test_folders_merge_and_only_a_failure_gives_way(tmp_path, capsys):
+    failed = Outcome("pendulum", "mixed", "rp", 1, "failed", warnings="=It broke.")
+    first = [*seeds("rp", [4.0], mean_return=4.0), failed, *seeds("bc", [2.0])]
+    second = seeds("rp", [50.0, 6.0], mean_return=50.0, episodes=30)
+    assert merged(tmp_path, to_csv(first), to_csv(second)) == 0
+    assert read_results(tmp_path / "0.csv") == first
+    assert read_results(tmp_path / "all" / "results.csv") == [first[0], second[1], first[2]]
+    assert "The first is kept" in capsys.readouterr().err
+    markdown = (tmp_path / "all" / "leaderboard.md").read_text(encoding="utf-8")
+    assert "| pendulum | mixed | 2 | 5.0 ± 1.0 | 2.0, on 1 of the seeds | 30.0 |" in markdown
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("r1", "r2", "different problems"),
+        ("s1", "s2", "another name"),
+        (",4.5,", ",high,", "1.csv, line 2: the column 'normalised_score' holds 'high'"),
+        (",4.5,", ",,", "do not fit the status ok"),
+        (",4.5,", ",nan,", "not finite"),
+        (",ok,", ",okay,", "Did you mean 'ok'"),
+        ("10:4.5", "10", "'curve' is damaged"),
+        ("pendulum", "", "no task"),
+        (",1\n", ",2\n", "Upgrade"),
+        ("normalised_score", "estimate", "Rank them apart"),
+    ],
+)
+def test_rows_that_are_damaged_or_do_not_compare_are_refused(old, new, message, tmp_path, capsys):
+    text = to_csv(seeds("rp", [4.5], recipe="r1", settings="s1"))
+    assert merged(tmp_path, text, text.replace(old, new)) == 2
+    assert message in capsys.readouterr().err

@@ -1,0 +1,19 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from ope_bench.cli.main import main
+
+FOLDERS = sorted(path for path in (Path(__file__).parents[2] / "leaderboards").iterdir() if path.is_dir())
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_published_table_is_rebuilt_from_its_rows(folder, tmp_path):
+    shutil.copytree(folder, tmp_path / "copy", ignore=shutil.ignore_patterns("leaderboard.*", "*.png"))
+    assert main(["leaderboard", str(tmp_path / "copy")]) == 0
+    rebuilt, published = (
+        ((place / "leaderboard.md").read_text(encoding="utf-8"), {png.name for png in place.glob("*.png")})
+        for place in (tmp_path / "copy", folder)
+    )
+    assert rebuilt == published, f"Run: ope-bench leaderboard leaderboards/{folder.name}"
