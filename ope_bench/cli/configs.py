@@ -1,35 +1,64 @@
-"""Turns shipped names and a checkpoint's stored config into arguments that Lightning's CLI understands."""
+"""Turns shipped names, users' classes and a checkpoint's config into arguments for Lightning's CLI."""
 
 import argparse
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from datamodules.errors import InputError
+from lightning_modules.stage import Stage
 from ope_bench import conf_files
 from ope_bench.checkpoints import read_checkpoint
+from ope_bench.estimators import is_class_path, load_class
 
 CONFIG_KEY = "ope_bench_config"
+CONFIG_FLAGS = ("-c", "--config")
+CLASS_FLAGS = ("--model", "--model.class_path", "--model.help")
 
 
 def expanded(arguments: Sequence[str]) -> list[str]:
     """A checkpoint's config comes first, so that what was typed overrides it."""
-    return [*_from_checkpoint(arguments), *_with_paths(arguments)]
+    return [*_from_checkpoint(arguments), *_resolved(arguments)]
 
 
-def _with_paths(arguments: Sequence[str]) -> list[str]:
+def _resolved(arguments: Sequence[str]) -> list[str]:
     resolved: list[str] = []
     for argument in arguments:
-        resolved += argument.split("=", 1) if argument.startswith(("-c=", "--config=")) else [argument]
-        if resolved[-2:-1] in (["-c"], ["--config"]):
-            resolved[-1] = str(_config_path(resolved[-1]))
+        is_joined = argument.partition("=")[0] in (*CONFIG_FLAGS, *CLASS_FLAGS)
+        resolved += argument.split("=", 1) if is_joined else [argument]
+        flag = resolved[-2] if len(resolved) > 1 else ""
+        if flag in CONFIG_FLAGS:
+            resolved[-1] = _config(_config_path(resolved[-1]))
+        elif flag in CLASS_FLAGS:
+            resolved[-1] = _importable(resolved[-1])
     return resolved
+
+
+def _config(path: Path) -> str:
+    """The file's path, or its content where the class has to be named otherwise."""
+    content = conf_files.read(path)  # names the line of a fault
+    model = content.get("model")
+    if not isinstance(model, dict) or not isinstance(named := model.get("class_path"), str):
+        return str(path)
+    try:
+        model["class_path"] = _importable(named)
+    except InputError as error:
+        raise InputError(f"{path}, under model.class_path: {error}") from None
+    return str(path) if model["class_path"] == named else json.dumps(content)
+
+
+def _importable(given: str) -> str:
+    """jsonargparse looks in no `FILE.py`, nor in the working folder, but finds what is already imported."""
+    if not is_class_path(given) or given.startswith(("{", "-")) or given.endswith(".json"):
+        return given
+    kind = load_class(given, Stage)
+    return f"{kind.__module__}.{kind.__qualname__}" if ":" in given else given
 
 
 def _config_path(given: str) -> Path:
     if Path(given).is_file():
-        conf_files.read(Path(given))  # names the line of a fault
         return Path(given)
     kind, _, name = given.removesuffix(".yaml").partition("/")
     if not (name and conf_files.shipped(kind)):
@@ -67,4 +96,6 @@ def _is_built_in(model: dict[str, Any]) -> bool:
 
 
 def _names_no_program(data: dict[str, Any]) -> bool:
-    return ":" not in data["task"]["simulator"] + data["task"]["ending_rule"]
+    task = data["task"]
+    policies = re.sub(r"\A(shipped|dope):", "", task["policies"])
+    return ":" not in task["simulator"] + task["ending_rule"] + policies

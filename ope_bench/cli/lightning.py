@@ -1,7 +1,9 @@
 """`fit`, `validate`, `test` and `predict`: Lightning's CLI, for one method on one task."""
 
+import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ from ope_bench.checkpoints import LastCheckpoint
 from ope_bench.cli.configs import CONFIG_KEY, expanded
 from ope_bench.cli.resuming import FIT_KEY, checkpoint_to_resume, fit_key
 from ope_bench.copies import copies
-from ope_bench.estimators import model_config
+from ope_bench.estimators import keep_settings, model_config, plain, portable
 from ope_bench.offline.rollouts import Returns
 from ope_bench.pipeline import ordinary_exits, quiet_lightning
 from ope_bench.report import Row, conclusion, table_of
@@ -43,8 +45,9 @@ def main(argv: Sequence[str]) -> int:
     set_parsing_settings(omegaconf_absolute_to_relative_paths=True)
     command, *arguments = argv
     typed, sys.argv = sys.argv, sys.argv[:1]  # or Lightning warns that it has two command lines
+    prints_config = any(argument.startswith("--print_config") for argument in arguments)
     try:
-        with quiet_lightning():
+        with quiet_lightning(), _portable_output() if prints_config else nullcontext():
             cli = TaskCLI([command, *expanded(arguments)], typed)
     except ArgumentError as error:
         raise InputError(f"{one_line(str(error))} See 'ope-bench {command} --help'.") from error
@@ -94,6 +97,7 @@ class TaskCLI(LightningCLI):
         root = make_folder(Path(config.trainer.default_root_dir)).resolve()
         task = self.datamodule.task
         self.scorer: Callback = Scoring(task) if isinstance(self.model, Estimator) else Returns(task)
+        keep_settings(self.model, plain(config.model.as_dict().get("init_args", {})))
         resolved = {"data": self.datamodule.config, "model": model_config(self.model)}
         callbacks: list[Callback] = [self.scorer]
         if self.subcommand == "fit":
@@ -131,6 +135,16 @@ class TaskCLI(LightningCLI):
             self.scores = self.scorer.scores
         elif subcommand == "fit" and self.trainer.is_global_zero:
             print(f"The checkpoint is {Path(self.trainer.default_root_dir, 'last.ckpt')}", file=sys.stderr)
+
+
+@contextmanager
+def _portable_output() -> Iterator[None]:
+    output = io.StringIO()
+    try:
+        with redirect_stdout(output):
+            yield
+    finally:
+        print(portable(output.getvalue()), end="")
 
 
 def _listed(callbacks: Any) -> list[Callback]:
