@@ -28,8 +28,8 @@ only:
 settings:
   # CURL and SPR train for at least as long as BCRL, and each for as many steps on either log.
   bcrl: {steps: 1400}
-  curl: {steps: 1650}
-  spr: {steps: 1400}
+  curl: {steps: 2200}
+  spr: {steps: 1550}
   dreamer: {rollouts: 60}
   bcrl_without_logdet: {logdet_weight: 0}
   bcrl_without_completeness: {completeness_weight: 0}
