@@ -3,6 +3,7 @@
 import logging
 import pickle
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from datamodules.errors import InputError, import_extra
 from datamodules.policies.network import NetworkPolicy
 from datamodules.seeding import mix
 from datamodules.storage import replacing
+from ope_bench.tasks.fields import require
 from ope_bench.tasks.simulators.control import Control
 from ope_bench.tasks.task import Task
 from ope_bench.tasks.training.online import make_agent, policy_of
@@ -31,7 +33,8 @@ def control_snapshots(task: Task, simulator: Control, checkpoint: Path) -> list[
     saved = _read(checkpoint, [simulator.task, plan.algorithm, plan.hidden, plan.envs, plan.seed])
     starts = start_pool(simulator, plan) if saved["steps"] < plan.steps else np.empty(0)
     while saved["steps"] < plan.steps:
-        _train_part(task, simulator, starts, saved)
+        settings = {key: _in_force(key, value, saved["steps"]) for key, value in plan.settings.items()}
+        _train_part(replace(task, training=replace(plan, settings=settings)), simulator, starts, saved)
         with replacing(checkpoint) as scratch:
             torch.save(saved, scratch)
     return [NetworkPolicy.from_state(*snapshot) for snapshot in saved["snapshots"]]
@@ -54,6 +57,22 @@ def _read(checkpoint: Path, recipe: list) -> dict[str, Any]:
         )
     logger.info("%s holds %d steps of training", checkpoint, saved["steps"])
     return saved
+
+
+def _in_force(key: str, setting: Any, steps: int) -> Any:
+    """A setting may be a list of [from this step on, value] pairs."""
+    if not (isinstance(setting, list) and setting and isinstance(setting[0], list)):
+        return setting
+    are_pairs = all(
+        isinstance(pair, list) and len(pair) == 2 and isinstance(pair[0], int) for pair in setting
+    )
+    require(
+        are_pairs and setting[0][0] == 0,
+        f"training.settings.{key}",
+        setting,
+        "[step, value] pairs, from step 0",
+    )
+    return max((pair for pair in setting if pair[0] <= steps), key=lambda pair: pair[0])[1]
 
 
 def _train_part(task: Task, simulator: Control, starts: np.ndarray, saved: dict[str, Any]) -> None:

@@ -1,0 +1,95 @@
+"""A task's policies that a user wrote in Python."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from datamodules.choices import choices_at
+from datamodules.errors import InputError
+from datamodules.policies.candidate import Candidate, Policy
+from datamodules.policies.programs import load_name
+from datamodules.policies.variations import Varied
+from datamodules.seeding import seeded
+from datamodules.spaces import Box
+from datamodules.storage import digest, file_sha256
+from ope_bench.tasks.rollouts import Steps, roll_out
+from ope_bench.tasks.simulators.base import Simulator
+
+PROBE_EPISODES, PROBE_STEPS = 8, 32
+
+
+class WrittenPolicy(Varied):
+    """A callable with what a task asks of a `NetworkPolicy`: `fingerprint`, `head`, `epsilon` and `but`."""
+
+    def __init__(
+        self, name: str, policy: Policy, code: str, simulator: Simulator, epsilon: float = 0.0
+    ) -> None:
+        super().__init__(policy, simulator.action_space, greedy=False, epsilon=epsilon, noise=0.0)
+        self.name, self.code, self.simulator = name, code, simulator
+        self.plain = Candidate(name, policy, simulator.action_space)
+
+    def but(self, epsilon: float) -> "WrittenPolicy":
+        return WrittenPolicy(self.name, self.policy, self.code, self.simulator, epsilon)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of its file and of a few episodes, which shows a change in weights or code elsewhere too."""
+        steps, observations = self._episodes, torch.from_numpy(self._episodes.observations)
+        choices, others = (choices_at([self.plain], observations, draws=1, seed=seed) for seed in (0, 1))
+        if self.plain.is_deterministic(observations) and not torch.equal(choices, others):
+            raise InputError(
+                f"Policy '{self.name}' returns actions that it drew at random, so their probabilities are "
+                "unknown. Return a torch distribution, and leave the draw to ope-bench."
+            )
+        if not all(map(np.array_equal, steps, self._probe())):
+            raise InputError(
+                f"One seed gave two different episodes of the policy '{self.name}'. Draw all the "
+                "environment's chance from self.np_random, after super().reset(seed=seed), and keep no "
+                "state in a policy."
+            )
+        numbers = np.concatenate([steps.rewards, choices.flatten().numpy()])
+        return digest([self.code, self.epsilon, [f"{number:.4g}" for number in numbers]])
+
+    @property
+    def head(self) -> str:
+        """That of a network whose logged actions likewise have a density, or have none."""
+        space, observations = self.plain.space, torch.from_numpy(self._episodes.observations)
+        if not isinstance(space, Box):
+            return "categorical"
+        with seeded(0):
+            if self.plain.why_no_density(observations):
+                return "deterministic"
+            return "gaussian" if self._is_clipped(space, observations) else "tanh_gaussian"
+
+    def _is_clipped(self, space: Box, observations: Tensor) -> bool:
+        """Whether it can draw an action just outside the bounds."""
+        drawn = torch.from_numpy(self._episodes.actions)
+        for bounds, outwards in ((space.low, -1), (space.high, 1)):
+            for axis in np.flatnonzero(np.isfinite(bounds)):
+                actions = drawn.clone()
+                actions[:, axis] = bounds[axis] + outwards * 1e-4 * (1 + abs(bounds[axis]))
+                if self.plain.log_prob(observations, actions).isfinite().any():
+                    return True
+        return False
+
+    @cached_property
+    def _episodes(self) -> Steps:
+        return self._probe()
+
+    def _probe(self) -> Steps:
+        times = roll_out(self.simulator, self.plain, PROBE_EPISODES, PROBE_STEPS, np.random.default_rng(0))
+        return Steps(*map(np.concatenate, zip(*times, strict=True)))
+
+
+def named_policies(source: str) -> tuple[Mapping[str, Policy], str]:
+    """The dict that `FILE.py:NAME` or `package.module:NAME` names, and a hash of that file."""
+    policies, (place, _, name) = load_name(source), source.rpartition(":")
+    if not (isinstance(policies, Mapping) and policies and all(isinstance(key, str) for key in policies)):
+        raise InputError(
+            f"{place}: '{name}' is no dict of policies. Name one such as POLICIES = {{'careful': careful}}."
+        )
+    return policies, file_sha256(Path(load_name(f"{place}:__file__")))
