@@ -58,6 +58,7 @@ class Spec:
     knows_endings_observations: bool  # every terminated episode has its final observation
     has_ending_rule: bool
     has_probabilities: bool
+    has_policy_stream: bool = False
 
     @classmethod
     def of(
@@ -93,12 +94,18 @@ class Spec:
             knows_endings_observations=bool(log.complete[log.terminated].all()),
             has_ending_rule=has_ending_rule,
             has_probabilities=log.log_probs is not None,
+            has_policy_stream=log.policy_observations is not None,
         )
 
     @property
     def is_finite(self) -> bool:
         """Whether the whole observation is one of a few values."""
         return len(self.categories) > 0 and bool(self.categorical.all())
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether the observation has more than a few continuous columns."""
+        return int((~self.categorical).sum()) > 8
 
     @property
     def is_tabular(self) -> bool:

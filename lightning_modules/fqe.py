@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from datamodules.problem import Problem
-from datamodules.transitions import Batch
+from datamodules.transitions import Batch, chunk_size
 from lightning_modules.action_values import ActionValues
 from lightning_modules.estimator import Estimator
 from lightning_modules.images.stage import ImageStage
 from lightning_modules.losses import bellman_target
 from lightning_modules.networks import move_towards, normalised_silu, steep_silu
+from lightning_modules.soap import preconditioned
 from lightning_modules.stage import require
 from lightning_modules.table import TableValues, fits_a_table
 
@@ -26,10 +27,16 @@ def values_at_starts(
 ) -> Tensor:
     """(policies, starts): Q(s₀,π), with the whole horizon left."""
     horizon = problem.horizon
-    steps_left = None if horizon is None else torch.full((len(starts),), horizon, device=starts.device)
-    encoded = q.features.encoded(starts)
-    draws = [q.expected(encoded, draw, steps_left) for draw in problem.choices_at(starts, policy_starts)]
-    return torch.stack(draws).double().mean(dim=0)
+    values, size = [], chunk_size(starts)
+    for chunk, choices in zip(
+        starts.split(size), problem.choices_at(starts, policy_starts).split(size, dim=2), strict=True
+    ):
+        steps_left = None if horizon is None else torch.full((len(chunk),), horizon, device=starts.device)
+        encoded = q.features.encoded(chunk)
+        values.append(
+            torch.stack([q.expected(encoded, draw, steps_left) for draw in choices]).double().mean(dim=0)
+        )
+    return torch.cat(values, dim=1)
 
 
 class FQE(ImageStage, Estimator):
@@ -43,6 +50,8 @@ class FQE(ImageStage, Estimator):
         exact_tables: Solve a log of few states and actions exactly, with no network.
         images: The fields of `ImageSettings`, for a log of images.
     """
+
+    preconditions = True  # on wide observations, which plain Adam fits too slowly
 
     def __init__(
         self,
@@ -88,11 +97,27 @@ class FQE(ImageStage, Estimator):
         """How many steps ahead a value looks, which is how many backups it needs."""
         return self.spec.effective_horizon if self.spec.ending_share < 1 else 1
 
+    @property
+    def length(self) -> float:
+        """Of a logged episode with no time limit, in discounted steps."""
+        return 1 / (1 - (1 - 1 / self.spec.effective_horizon) * (1 - self.spec.ending_share))
+
+    @property
+    def scale(self) -> float:
+        """Of the values."""
+        return max(self.spec.returns_to_go.std.item(), abs(self.spec.returns_to_go.mean.item()))
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        groups = super().parameter_groups()
+        return (
+            preconditioned(groups, weight_decay=0.1) if self.preconditions and self.spec.is_wide else groups
+        )
+
     def before_step(self) -> None:
         move_towards(self.target, self.q, self.target_rate)
 
     def loss(self, batch: Batch) -> Tensor:
-        batch, steps_left = self.shifted(batch), self._random_steps_left(batch)
+        batch, steps_left = self.shifted(batch), self.random_steps_left(batch)
         with torch.no_grad():
             target = self.backed_up(self.target, batch, steps_left, [self.steps_done])
         low, high = self.spec.return_range
@@ -123,10 +148,9 @@ class FQE(ImageStage, Estimator):
         values = self.values_from(self.problem.data.starts).mean(dim=1)
         if self.is_exact:
             return values, [[] for _ in values]
-        scale = max(self.spec.returns_to_go.std.item(), abs(self.spec.returns_to_go.mean.item()))
         return values, [
             [f"It has not converged: its mean Bellman residual would move the value by about {drift:+.3g}."]
-            if abs(drift) > UNSETTLED_SHARE * scale
+            if abs(drift) > UNSETTLED_SHARE * self.scale
             else []
             for drift in self._drifts().tolist()
         ]
@@ -135,15 +159,14 @@ class FQE(ImageStage, Estimator):
         """For each policy, the constant that Q would have to add for its mean Bellman residual to be 0."""
         total: Any = 0.0
         for draw, batch in enumerate(self.problem.data.chunks()):
-            steps_left = self._random_steps_left(batch)
+            steps_left = self.random_steps_left(batch)
             targets = self.backed_up(self.target, batch, steps_left, [draw])
             total += (
                 (targets - self.target(batch.observations, batch.actions, steps_left)).double().sum(dim=1)
             )
-        goes_on = (1 - 1 / self.spec.effective_horizon) * (1 - self.spec.ending_share)
-        return total / self.spec.transitions / (1 - goes_on)
+        return total / self.spec.transitions * self.length
 
-    def _random_steps_left(self, batch: Batch) -> Tensor | None:
+    def random_steps_left(self, batch: Batch) -> Tensor | None:
         horizon = self.spec.horizon
         return None if horizon is None else torch.randint_like(batch.steps, 1, horizon + 1)
 
@@ -154,6 +177,8 @@ class ClassicFQE(FQE):
     Fu et al., "Benchmarks for Deep Off-Policy Evaluation", 2021. They train for 10⁶ steps; our default is
     five time constants of the target network, 5/(target_rate·(1−γ)), and at most that.
     """
+
+    preconditions = False
 
     def __init__(
         self,

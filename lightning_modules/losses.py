@@ -18,14 +18,19 @@ def bellman_target(rewards: Tensor, next_values: Tensor, terminated: Tensor, gam
     return rewards + gamma * next_values.masked_fill(terminated, 0.0)
 
 
-def beta_nll(mean: Tensor, log_variance: Tensor, target: Tensor, beta: float = 0.5) -> Tensor:
-    """Gaussian negative log-likelihood, entry by entry, without the ½ and the constant, weighted by σ^(2β).
+def beta_nll(
+    mean: Tensor, log_variance: Tensor, target: Tensor, beta: float = 0.5, freedom: float | None = None
+) -> Tensor:
+    """Twice the negative log-likelihood, entry by entry, without its constant, weighted by σ^(2β).
 
     The weight takes no gradient. It keeps the fit from neglecting the entries that it finds hard.
+    The likelihood is Gaussian, or Student's with the given degrees of `freedom`.
     """
     check_shapes(mean, log_variance, target)
-    nll = (mean - target).square() * torch.exp(-log_variance) + log_variance
-    return nll * torch.exp(beta * log_variance.detach())
+    misfit = (mean - target).square() * torch.exp(-log_variance)
+    if freedom:
+        misfit = (freedom + 1) * torch.log1p(misfit / freedom)
+    return (misfit + log_variance) * torch.exp(beta * log_variance.detach())
 
 
 def flow_imbalance(

@@ -1,7 +1,7 @@
 """The plain model-based estimator, and the base of those that adapt its model to each policy."""
 
 import math
-from statistics import fmean
+from inspect import signature
 
 import torch
 from torch import Tensor
@@ -10,16 +10,16 @@ from datamodules.policies.candidate import Candidate
 from datamodules.problem import Problem
 from datamodules.seeding import seeded
 from datamodules.transitions import Batch
-from lightning_modules.dynamics import Dynamics, Likelihood, Prediction, Representation
+from lightning_modules.dynamics import Dynamics, Optimiser
+from lightning_modules.dynamics_network import Likelihood, Prediction, Representation
 from lightning_modules.endings import Endings
 from lightning_modules.estimator import Estimator
 from lightning_modules.fqe import values_at_starts
 from lightning_modules.networks import copy_members
-from lightning_modules.simulation import Outcome, Simulation, rollout_length
+from lightning_modules.simulation import Outcome, Simulation, default_rollouts
 from lightning_modules.stage import require
 from lightning_modules.table import TableValues, fits_a_table
 
-ROLLOUT_STEPS = 300_000  # for each policy, by default
 OUTSIDE_SHARE = 0.1
 
 
@@ -31,11 +31,13 @@ class Model(Estimator):
 
     Args:
         steps: Of the likelihood fit. By default they are chosen from the size of the log.
-        width: Of the hidden layers: by default 64, or 200 for more than eight continuous columns.
+        width: Of the hidden layers: by default from 64 to 200, by the size of the observation and of the log.
         representation: Whether φ sees the action, or each action has a head of its own.
-        likelihood: `gaussian` learns the noise too; `squared` error gives a deterministic model.
-        ensemble: How many models to fit, on bootstrap resamples if more than one. Values are their mean.
-        settling_steps: By default a sixteenth of the likelihood fit's, and at least 500.
+        likelihood: `student` and `gaussian` learn the noise too; `squared` error gives a deterministic model.
+        ensemble: How many models to fit, on bootstrap resamples if more than one. Rollouts follow their mean.
+        optimiser: Of the likelihood fit. `adam` needs about four times the steps, at a third of the rate.
+        early_stopping: Hold episodes out, and keep the weights that did best on them.
+        settling_steps: By default a sixteenth of the likelihood fit's, and at least 200.
         rollouts: For each policy. By default as many as take 300,000 steps, and at least 256.
         exact_tables: Model a log of few states and actions by its counts, with no network.
     """
@@ -46,21 +48,23 @@ class Model(Estimator):
     def __init__(
         self,
         steps: int | None = None,
-        batch_size: int = 256,
-        learning_rate: float = 3e-3,
+        batch_size: int = 512,
+        learning_rate: float = 1e-2,
         width: int | None = None,
         representation: Representation = "state_action",
-        likelihood: Likelihood = "gaussian",
+        likelihood: Likelihood = "student",
         ensemble: int = 1,
         settling_steps: int | None = None,
         rollouts: int | None = None,
         exact_tables: bool = True,
+        optimiser: Optimiser = "soap",
+        early_stopping: bool = True,
     ) -> None:
-        super().__init__(settling_steps, batch_size, learning_rate / 10)
+        super().__init__(settling_steps, batch_size, learning_rate / (10 if optimiser == "adam" else 50))
         require(rollouts is None or rollouts >= 1, "rollouts", rollouts, "1 or more")
         self.save_hyperparameters()
         self.rollouts, self.exact_tables = rollouts, exact_tables
-        shared = ("steps", "batch_size", "learning_rate", "width", "representation", "likelihood", "ensemble")
+        shared = signature(Dynamics).parameters
         self.stages["endings"] = Endings.from_settings({})
         self.stages["dynamics"] = Dynamics.from_settings({name: self.hparams[name] for name in shared})
 
@@ -79,9 +83,7 @@ class Model(Estimator):
 
     def refusal(self, problem: Problem, candidate: Candidate) -> str | None:
         if problem.data.has_policy_stream:
-            return (
-                "The policies read a second stream of observations, which a model does not predict. Use fqe."
-            )
+            return "The policies read a second stream, which this model does not predict. Use fqe or dreamer."
         return super().refusal(problem, candidate)
 
     @property
@@ -94,7 +96,7 @@ class Model(Estimator):
         self.models = self.dynamics.network(self.copies * self.dynamics.ensemble)
 
     def default_steps(self) -> int:
-        return max(500, self.dynamics.wanted_steps() // 16)
+        return max(200, self.dynamics.wanted_steps() // 16)
 
     def before_step(self) -> None:
         if self.steps_done == 0:
@@ -108,7 +110,7 @@ class Model(Estimator):
             (self.dynamics.resampled(self.models.errors(predicted, batch), batch) * weights).mean(dim=1).sum()
         )
 
-    def values_from(self, starts: Tensor) -> Tensor:
+    def values_from(self, starts: Tensor, policy_starts: Tensor | None = None) -> Tensor:
         if self.is_exact:
             return values_at_starts(TableValues(self.problem), self.problem, starts)
         repeats = math.ceil(self._rollouts() / len(starts))
@@ -134,28 +136,25 @@ class Model(Estimator):
         return self.spec.is_finite and self.spec.action_count > 0
 
     def _rollouts(self) -> int:
-        """For each member."""
-        rollouts = self.rollouts or min(max(256, ROLLOUT_STEPS // rollout_length(self.problem)), 8192)
-        return math.ceil(rollouts / self.dynamics.ensemble)
+        return self.rollouts or default_rollouts(self.problem)
 
     def _outcomes(self, starts: Tensor) -> list[Outcome]:
         outcomes = []
         for index, policy in enumerate(self.problem.candidates):
             if index < self.copies:
-                simulations = [self._simulation(index, member) for member in range(self.dynamics.ensemble)]
+                simulation = self._simulation(index)
             # The same noise for all the policies, which steadies their differences.
             with seeded(self.problem.seed, "rollouts"):
-                by_member = [
-                    each.solve(index, starts) if self._is_solvable else each.roll_out(policy, starts)
-                    for each in simulations
-                ]
-            values, outside = zip(*by_member, strict=True)
-            outcomes.append(Outcome(torch.stack(values).mean(dim=0), fmean(outside)))
+                outcomes.append(
+                    simulation.solve(index, starts)
+                    if self._is_solvable
+                    else simulation.roll_out(policy, starts)
+                )
         return outcomes
 
-    def _simulation(self, copy: int, member: int) -> Simulation:
-        source = self.models if self.steps_done else self.dynamics.model
-        place = member + (copy * self.dynamics.ensemble if self.steps_done else 0)
-        model = self.dynamics.network(members=1).to(self.problem.data.rows.device)
-        copy_members(model, source, slice(place, place + 1))
-        return Simulation(model, self.stage("endings", Endings), self.problem)
+    def _simulation(self, copy: int) -> Simulation:
+        size, model = self.dynamics.ensemble, self.dynamics.model
+        if self.steps_done:
+            model = self.dynamics.network(size).to(self.problem.data.rows.device)
+            copy_members(model, self.models, slice(copy * size, (copy + 1) * size))
+        return Simulation(model, self.dynamics.reward_model(), self.stage("endings", Endings), self.problem)

@@ -12,7 +12,7 @@ from datamodules.policies.candidate import Candidate
 from datamodules.problem import Problem
 from datamodules.spaces import Discrete
 from datamodules.transitions import Batch
-from lightning_modules.dynamics import Representation
+from lightning_modules.dynamics_network import Representation
 from lightning_modules.losses import group_imbalance
 from lightning_modules.model import Model
 from lightning_modules.ranks import joined_over_ranks

@@ -8,18 +8,33 @@ from torch import Tensor
 
 from datamodules.policies.candidate import Candidate
 from datamodules.problem import Problem
-from lightning_modules.dynamics import DynamicsNetwork
+from lightning_modules.dynamics_network import DynamicsNetwork, Prediction
 from lightning_modules.endings import Endings, follows_rule
 from lightning_modules.table import solve_chain, state_probabilities
 
+ROLLOUT_STEPS = 300_000
 NEGLIGIBLE = 0.02  # of the discount's weight: rollouts stop there, and the rest is extrapolated
 GONE = 1e-3  # a rollout that is this unlikely to be still running is dropped
 MOST_NOISE_ROWS = 32_768
+PILED, EDGE = 0.002, 0.001  # that share of the log, within this share of the range from its end
+ROOM = 0.5  # of the range
+MOST_TIMES = 1000  # that visits are drawn from
+CANDIDATES = 16  # of those rows, for each step's noise
+ALIKE = 0.5  # a gap in the mean log-variance
+
+
+class Visits(NamedTuple):
+    """Steps drawn from a policy's discounted occupancy in the model."""
+
+    observations: Tensor
+    actions: Tensor
 
 
 class Outcome(NamedTuple):
     values: Tensor  # from each start
-    outside: float  # the share of the weight of all steps that fell outside the log's range
+    outside: float = 0.0  # the share of the weight of all steps that fell outside the log's range
+    length: float = 0.0  # of a rollout, in discounted steps
+    visits: Visits | None = None
 
 
 def rollout_length(problem: Problem) -> int:
@@ -29,63 +44,97 @@ def rollout_length(problem: Problem) -> int:
     return min(length, problem.horizon or length)
 
 
-class Simulation:
-    """A model of one member, with its endings. Noise is drawn from its own standardised errors on the log.
+def default_rollouts(problem: Problem) -> int:
+    """For each policy."""
+    return min(max(256, ROLLOUT_STEPS // rollout_length(problem)), 8192)
 
-    That keeps the noise's shape, and the correlations between columns, which the Gaussian head leaves out.
+
+def limits_of(logged: Tensor) -> tuple[Tensor, Tensor]:
+    """For each column of a rollout. A side where the log piles up is a wall, and the others leave room.
+
+    Without that room a rollout could never reach an ending that the log does not show.
+    """
+    low, high = logged.aminmax(dim=0)
+    span, least = high - low, max(PILED * len(logged), 3)
+    is_open = [((logged - side).abs() <= EDGE * span).sum(dim=0) < least for side in (low, high)]
+    room = (ROOM * span).where((logged % 1 != 0).any(dim=0), (ROOM * span).floor())
+    return low - room * is_open[0], high + room * is_open[1]
+
+
+class Noise:
+    """A model's own standardised errors on the log, each drawn for steps that it finds about as uncertain.
+
+    That keeps the noise's shape, its rare jumps and the correlations between columns.
     """
 
-    def __init__(self, model: DynamicsNetwork, endings: Endings, problem: Problem) -> None:
-        self.model, self.endings, self.problem, self.features = model, endings, problem, model.features
+    def __init__(self, model: DynamicsNetwork, problem: Problem) -> None:
         usable = problem.data.usable
         batch = problem.data[usable[:: math.ceil(len(usable) / MOST_NOISE_ROWS)]]
-        self.is_whole = (batch.observations.reshape(len(batch.steps), -1) % 1 == 0).all(dim=0)
-        predicted = model(batch.observations, batch.actions)
-        errors = (model.changes(batch) - predicted.change[0]) * (-predicted.log_variance[0] / 2).exp()
-        errors = errors[model.shows_arrival(batch)].clamp(-6, 6)
-        is_noisy = model.likelihood == "gaussian" and len(errors) > 0
-        self.noise = errors - errors.mean(dim=0) if is_noisy else errors.new_zeros(1, errors.shape[1])
+        predicted, shown = model.consensus(batch.observations, batch.actions), model.shows_arrival(batch)
+        errors, log_variance = (model.changes(batch) - predicted.change[0])[shown], predicted.log_variance[0]
+        self.is_silent = model.likelihood == "squared" or errors.numel() == 0
+        if not self.is_silent:
+            self.levels = log_variance[shown].mean(dim=1)
+            self.errors = errors * (-log_variance[shown] / 2).exp()
+            self.largest = errors.abs().amax(dim=0)
 
-    def roll_out(self, policy: Candidate, starts: Tensor) -> Outcome:
-        """An ending weighs a rollout down by its chance. Observations are kept within the log's range."""
-        gamma, length, scale = (
-            self.problem.gamma,
-            rollout_length(self.problem),
-            self.features.observation_scale,
-        )
-        observations, running = starts, torch.arange(len(starts), device=starts.device)
-        alive = torch.ones(len(starts), device=starts.device)
-        values = torch.zeros(len(starts), dtype=torch.float64, device=starts.device)
-        late = torch.zeros(
-            3, len(starts), device=starts.device
-        )  # weight, reward and endings of the last quarter
-        outside = weight = torch.zeros((), device=starts.device)
+    def draw(self, log_variance: Tensor) -> Tensor | float:
+        if self.is_silent:
+            return 0.0
+        # The first candidate that is alike, so that two models or policies mostly get the same noise.
+        rows = torch.randint(len(self.levels), (len(log_variance), CANDIDATES), device=log_variance.device)
+        gaps = (self.levels[rows] - log_variance.mean(dim=1, keepdim=True)).abs().clamp(min=ALIKE)
+        errors = self.errors[rows.gather(1, gaps.argmin(dim=1, keepdim=True))[:, 0]]
+        return (errors * (log_variance / 2).exp()).clamp(-self.largest, self.largest)
+
+
+class Simulation:
+    """A model with its endings. An ensemble takes each step by its members' mean prediction."""
+
+    def __init__(
+        self, model: DynamicsNetwork, reward_model: DynamicsNetwork | None, endings: Endings, problem: Problem
+    ) -> None:
+        self.reward_model = reward_model  # if the rewards do not come from `model`
+        self.model, self.endings, self.problem, self.features = model, endings, problem, model.features
+        logged = problem.data.observations[:].reshape(-1, len(model.spec.categorical))
+        self.is_whole, self.limits = (logged % 1 == 0).all(dim=0), limits_of(logged.float())
+        self.noise = Noise(model, problem)
+
+    def roll_out(self, policy: Candidate, starts: Tensor, visits: int = 0) -> Outcome:
+        """An ending weighs a rollout down by its chance. Observations are kept within the limits."""
+        gamma, length = self.problem.gamma, rollout_length(self.problem)
+        scale, device = self.features.observation_scale, starts.device
+        observations, running = starts, torch.arange(len(starts), device=device)
+        alive = torch.ones(len(starts), device=device)
+        values = torch.zeros(len(starts), dtype=torch.float64, device=device)
+        late = torch.zeros(3, len(starts), device=device)  # weight, reward and endings of the last quarter
+        outside = weight = torch.zeros((), device=device)
+        trail = []
         for time in range(length):
             actions = policy.sample(observations)
-            rewards, flat = self._step(observations, actions)
+            rewards, flat = self.step(observations, actions)
             if not flat.isfinite().all():
-                return Outcome(values + math.nan, 0.0)
-            arrived = flat.reshape(observations.shape).to(observations.dtype)
-            ending = self.endings.chances(observations, actions, arrived)
+                return Outcome(values + math.nan)
+            ending = self.endings.chances(observations, actions, self.shaped(flat))
             values.index_add_(0, running, (gamma**time * alive * rewards).double())
+            weight = weight + gamma**time * alive.sum()
             if 4 * (time + 1) > 3 * length:
                 late.index_add_(1, running, alive * torch.stack([torch.ones_like(alive), rewards, ending]))
-            alive, clipped = alive * (1 - ending), scale.clip(flat)
-            outside = (
-                outside + gamma**time * (alive * ((clipped - flat).abs() > 0.05 * scale.std).any(dim=1)).sum()
-            )
-            weight = weight + gamma**time * alive.sum()
+            if visits and time % math.ceil(length / MOST_TIMES) == 0:
+                trail.append((observations, actions, gamma**time * alive))
+            alive, clipped = alive * (1 - ending), flat.clamp(*self.limits)
+            is_outside = ((scale.clip(clipped) - clipped).abs() > 0.05 * scale.std).any(dim=1)
+            outside = outside + gamma**time * (alive * is_outside).sum()
             goes_on = ~(alive < GONE)  # a NaN goes on, and shows in the value
-            observations = clipped.reshape(observations.shape).to(observations.dtype)[goes_on]
-            running, alive = running[goes_on], alive[goes_on]
+            observations, running, alive = self.shaped(clipped)[goes_on], running[goes_on], alive[goes_on]
             if not len(running):
                 break
         if not self.problem.horizon:  # the rest goes on at the late rates of reward and of endings
             rewards, ending = late[1:, running] / late[0, running]
-            values.index_add_(
-                0, running, (gamma**length * alive * rewards / (1 - gamma * (1 - ending))).double()
-            )
-        return Outcome(values, float(outside / weight.clamp(min=1e-9)))
+            rest = gamma**length * alive * rewards / (1 - gamma * (1 - ending))
+            values.index_add_(0, running, rest.double())
+        drawn = _drawn(trail, visits) if visits and weight.isfinite() else None
+        return Outcome(values, float(outside / weight), float(weight) / len(starts), drawn)
 
     def solve(self, policy: int, starts: Tensor) -> Outcome:
         """The exact values in a model of few states and discrete actions."""
@@ -94,28 +143,38 @@ class Simulation:
         moves = rewards.new_zeros(len(states), len(states))
         for action, chances in enumerate(probabilities[policy].T):
             actions = torch.full((len(states),), action, device=states.device)
-            predicted = self.model(states, actions)
+            predicted = self.model.consensus(states, actions)
             goes_on = 1 - self.endings.chances(states, actions, states)
             goes_on = goes_on[None, :] if follows_rule(self.problem.spec) else goes_on[:, None]
-            rewards += chances * self._rewards(predicted.reward)
+            rewards += chances * self._rewards(states, actions, predicted)
             moves += chances[:, None] * predicted.logits[0].double().softmax(dim=1) * goes_on
         values = solve_chain(rewards, moves, self.problem.gamma, self.problem.horizon)[-1]
-        return Outcome(values[self.features.category(starts)], 0.0)
+        return Outcome(values[self.features.category(starts)])
 
-    def _step(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    def step(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The expected rewards, and a draw of the next observations as flat vectors."""
-        model, count = self.model, len(observations)
-        predicted = model(observations, actions)
-        noise = self.noise[torch.randint(len(self.noise), (count,), device=self.noise.device)]
-        change = model.change_scale.undo(predicted.change[0] + noise * (predicted.log_variance[0] / 2).exp())
-        flat = observations.reshape(count, -1).float().index_add(1, model.continuous, change)
+        model, predicted = self.model, self.model.consensus(observations, actions)
+        change = model.change_scale.undo(predicted.change[0] + self.noise.draw(predicted.log_variance[0]))
+        flat = observations.reshape(len(observations), -1).float().index_add(1, model.continuous, change)
         if len(self.features.categories):
-            drawn = (predicted.logits[0] - torch.empty_like(predicted.logits[0]).exponential_().log()).argmax(
-                dim=1
-            )
+            logits = predicted.logits[0]
+            drawn = (logits - torch.empty_like(logits).exponential_().log()).argmax(dim=1)
             flat[:, self.features.categorical] = self.features.categories[drawn].float()
-        return self._rewards(predicted.reward), flat.round().where(self.is_whole, flat)
+        return self._rewards(observations, actions, predicted), flat.round().where(self.is_whole, flat)
 
-    def _rewards(self, standardised: Tensor) -> Tensor:
+    def shaped(self, flat: Tensor) -> Tensor:
+        """As the log's observations are."""
+        return flat.reshape(len(flat), *self.model.spec.observation_shape).to(self.problem.data.starts.dtype)
+
+    def _rewards(self, observations: Tensor, actions: Tensor, predicted: Prediction) -> Tensor:
+        predicted = self.reward_model.consensus(observations, actions) if self.reward_model else predicted
         scale = self.model.reward_scale
-        return scale.clip(scale.undo(standardised))[0, :, 0]
+        return scale.clip(scale.undo(predicted.reward))[0, :, 0]
+
+
+def _drawn(trail: list[tuple[Tensor, ...]], count: int) -> Visits:
+    """Evenly by weight, from the steps of all times."""
+    *columns, weights = map(torch.cat, zip(*trail, strict=True))
+    ends = weights.double().cumsum(dim=0)
+    marks = (torch.arange(count, device=ends.device) + 0.5) / count * ends[-1]
+    return Visits(*(column[torch.searchsorted(ends, marks)] for column in columns))

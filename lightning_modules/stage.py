@@ -14,6 +14,7 @@ from datamodules.seeding import reseed, seeded
 from datamodules.spec import Spec
 from datamodules.transitions import Batch, Stretch
 from lightning_modules.settings import instantiate
+from lightning_modules.soap import Soap
 
 CHECKPOINT_FORMAT = 1
 _BUSY_NAMES = {"_current_fx_name", "steps_done", "active"}  # Lightning sets the first around every hook
@@ -69,7 +70,7 @@ class Stage(LightningModule):
         """Update target networks here: a resumed fit then repeats nothing and misses nothing."""
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        """AdamW's groups for this stage's own networks."""
+        """AdamW's groups for this stage's own networks. One with a true `soap` is preconditioned."""
         own = (weight for name, weight in self.named_parameters() if not name.startswith("stages."))
         return [{"params": [weight for weight in own if weight.requires_grad]}]
 
@@ -139,7 +140,8 @@ class Stage(LightningModule):
             if stage.wanted_steps()
             for group in stage.parameter_groups()
         ]
-        return torch.optim.AdamW(groups, fused=True) if groups else None
+        kind = Soap if any(group.get("soap") for group in groups) else torch.optim.AdamW
+        return kind(groups, fused=True) if groups else None
 
     def on_fit_start(self) -> None:
         self.problem.plan = self.plan(self.trainer.max_steps)

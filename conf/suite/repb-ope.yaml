@@ -39,6 +39,8 @@ settings:
   model: &model
     representation: state
     likelihood: squared
+    optimiser: adam
+    early_stopping: false
     width: 64
     batch_size: 128
     learning_rate: 0.01

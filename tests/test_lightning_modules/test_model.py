@@ -8,12 +8,14 @@ import torch
 from datamodules.log import Log
 from datamodules.problem import Problem
 from lightning_modules import Model, RepBM, RepBSDE
+from lightning_modules.dynamics import Dynamics
 from lightning_modules.repbm import factual_groups
 from tests.known_problems import (
     always,
     chain,
     drift,
     episodes,
+    fit,
     leaning,
     loop,
     pushing,
@@ -145,3 +147,29 @@ def test_repbm_takes_only_deterministic_discrete_policies():
     fixed, random = rows("repbm", toy(), [always(1), leaning(0.8)], settings=SHORT)
     assert fixed.value == pytest.approx(9, rel=0.01)
     assert random.status == rows("repbm", drift(5), [pushing(0.0, 0)])[0].status == "not_applicable"
+
+
+def test_rare_jumps_keep_their_weight():
+    """s′ = 10 one time in twenty, and else about 0; r = s. A fit of the likely s′ alone would give 0."""
+    rng = np.random.default_rng(0)
+    states = 10.0 * (rng.random((400, 11, 1)) < 0.05) + 0.1 * rng.normal(size=(400, 11, 1))
+    log = episodes(states, np.zeros((400, 10), int), states[:, :-1, 0])
+    truth = states[:, 0].mean() + 9 * states[:, 1:].mean()
+    assert value("model", log, always(0), settings=SHORT) == pytest.approx(truth, rel=0.15)
+
+
+def test_early_stopping_keeps_a_model_from_learning_noise_by_heart():
+    rng = np.random.default_rng(0)
+    log = episodes(rng.normal(size=(60, 6, 4)), np.zeros((60, 5), int), rng.normal(size=(60, 5)))
+    problem, fresh = Problem(log, {"a": always(0)}), torch.randn(500, 4, generator=torch.manual_seed(0))
+
+    def spread_of_rewards(early_stopping):
+        dynamics = Dynamics(steps=300, batch_size=128, early_stopping=early_stopping)
+        fit(dynamics, problem)
+        return (
+            (dynamics.reward_model() or dynamics.model)(fresh, torch.zeros(500, dtype=torch.long))
+            .reward.std()
+            .item()
+        )
+
+    assert spread_of_rewards(True) < 0.3 < 0.6 < spread_of_rewards(False)

@@ -1,0 +1,26 @@
+"""The pieces of a log that are resampled or held out as a whole, since steps near each other are alike."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from datamodules.log import Log
+
+LEAST_BLOCKS, MOST_BLOCKS = 20, 512
+
+
+def blocks_of(log: Log) -> Tensor:
+    """Each step's block, from 0: its episode, a part of a very long one, or a run of short ones."""
+    longest = math.ceil(log.steps / LEAST_BLOCKS)
+    pieces = (log.times % longest == 0).cumsum() - 1
+    count = int(pieces[-1]) + 1
+    return torch.from_numpy(pieces * min(count, MOST_BLOCKS) // count)
+
+
+def folds_of(log: Log, count: int, seed: int) -> Tensor:
+    """Each step's fold. Neighbouring blocks go to different folds, so each fold spans the whole log."""
+    blocks = blocks_of(log)
+    rounds = np.tile(np.arange(count), (int(blocks[-1]) // count + 1, 1))
+    return torch.from_numpy(np.random.default_rng(seed).permuted(rounds, axis=1).ravel())[blocks]
