@@ -1,5 +1,6 @@
 """From a problem to estimates. Each estimator is a LightningModule that is fitted on a `Problem`."""
 
+from lightning_modules.auto.estimator import Auto
 from lightning_modules.behaviour import Behaviour
 from lightning_modules.dice import BestDICE, DualDICE
 from lightning_modules.doubly_robust import DR, WDR
@@ -27,6 +28,7 @@ __all__ = [
     "SPR",
     "WDR",
     "WPDIS",
+    "Auto",
     "Behaviour",
     "BestDICE",
     "ClassicFQE",

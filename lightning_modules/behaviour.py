@@ -38,6 +38,25 @@ def discounted_rewards(problem: Problem) -> Tensor:
     return discounts(problem) * torch.tensor(problem.log.rewards)
 
 
+def logger_returns(problem: Problem, lateness: float | None, among: np.ndarray | bool = True) -> np.ndarray:
+    """Each episode's return. Those that a time limit cut go on as the log's late steps do.
+
+    Args:
+        lateness: Steps count as late from this share of the way to the limit. None adds nothing to the
+            logged rewards, as importance sampling adds nothing.
+        among: Which steps may count as late, if any of them is.
+    """
+    log, gamma, horizon = problem.log, problem.gamma, problem.horizon
+    returns, cut = np.add.reduceat(discounted_rewards(problem).numpy(), log.first_steps), ~log.terminated
+    if lateness is not None and cut.any():
+        late = log.times >= int(lateness * np.median(log.lengths[cut]))
+        late = late & among if (late & among).any() else late
+        left = None if horizon is None else np.maximum(horizon - log.lengths[cut], 0)
+        weight = total_weight(gamma * (1 - log.step_terminated[late].mean()), left)
+        returns[cut] += gamma ** log.lengths[cut] * weight * log.rewards[late].mean(dtype=np.float64)
+    return returns
+
+
 def cut_short(problem: Problem) -> list[str]:
     """A warning for estimators that only sum logged rewards, if time limits hide part of the value."""
     log, whole = problem.log, problem.spec.effective_horizon

@@ -22,7 +22,7 @@ Trust = Literal["high", "medium", "low"]
 DIVERGED_BEYOND = 10  # times the largest return that the log's rewards allow
 
 
-@dataclass(frozen=True)
+@dataclass
 class Part:
     """One method's value for one policy, and its share in a blend."""
 

@@ -1,5 +1,8 @@
 """Exact answers for a log of few states and discrete actions, from its counts."""
 
+import copy
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
@@ -44,24 +47,32 @@ class Table:
         self.spec, data = problem.spec, problem.data
         self.features = Features(self.spec).to(data.rows.device)
         self.size = len(self.spec.categories)
-        self.steps = data[data.usable]
-        self.states = self.features.category(self.steps.observations)
-        self.next_states = self.features.category(self.steps.next_observations)
-        self.starts = self.features.category(data.starts)
-        self.pairs = self.states * self.spec.action_count + self.steps.actions
-        self.counts = self.pairs.bincount(minlength=self.size * self.spec.action_count).view(self.size, -1)
-        self.visits = self.counts.sum(dim=1, keepdim=True)
+        states, rows = self.features.category(data.observations[:]), data.rows[data.usable]
+        self.starts = states[data.start_rows]
         self.probabilities = state_probabilities(problem, self.features)[1]
+        pairs = states[rows] * self.spec.action_count + data.actions[data.usable]
+        self._count(pairs, data.rewards[data.usable], states[rows + 1], data.terminated[data.usable])
+
+    def _count(self, pairs: Tensor, rewards: Tensor, next_states: Tensor, terminated: Tensor) -> None:
+        self.pairs, self.rewards, self.next_states, self.terminated = pairs, rewards, next_states, terminated
+        self.states = pairs // self.spec.action_count
+        self.counts = pairs.bincount(minlength=self.size * self.spec.action_count).view(self.size, -1)
+        self.visits = self.counts.sum(dim=1, keepdim=True)
+
+    def resampled(self, repeats: Tensor) -> "Table":
+        """The table of a log that holds each usable step this often."""
+        table, steps = copy.copy(self), torch.repeat_interleave(repeats)
+        table._count(self.pairs[steps], self.rewards[steps], self.next_states[steps], self.terminated[steps])
+        return table
+
+    def start_values(self) -> Tensor:
+        """(policies, episodes)."""
+        return torch.stack([self._values(each)[-1, self.starts] for each in self.probabilities])
 
     def q(self) -> Tensor:
         """(policies, steps left − 1, states, actions), with one row of steps left if there is no horizon."""
-        tables = []
-        for probabilities in self.probabilities:
-            values = solve_chain(
-                *self._chain(self._shares(probabilities)), self.spec.gamma, self.spec.horizon
-            )
-            tables.append(torch.stack([self._backed_up(row) for row in values[: self.spec.horizon]]))
-        return torch.stack(tables)
+        by_policy = (self._values(each)[: self.spec.horizon] for each in self.probabilities)
+        return torch.stack([torch.stack([self._backed_up(row) for row in values]) for values in by_policy])
 
     def ratios(self) -> Tensor:
         """(policies, usable steps): d^π(s,a) / d^D(s,a)."""
@@ -75,13 +86,32 @@ class Table:
 
     def warnings(self) -> list[list[str]]:
         """For each policy, if it gets to pairs of state and action that the log does not show."""
-        guesses = [
-            self._expected_visits(self._shares(probabilities))
-            @ (probabilities * (self.counts == 0)).sum(dim=1)
-            for probabilities in self.probabilities
-        ]
+        guesses = (self._occupancies * (self.counts == 0)).sum(dim=(1, 2))
         warning = "About {:.2g} steps of each episode take an action that the log never tried in that state."
         return [[warning.format(count)] * bool(count > GUESSED_STEPS) for count in guesses]
+
+    def guessed_shares(self) -> Tensor:
+        """For each policy, the share of its steps that take an action that the log never tried there."""
+        return (self._occupancies * (self.counts == 0)).sum(dim=(1, 2)) / self._occupancies.sum(dim=(1, 2))
+
+    def guessing_errors(self) -> Tensor:
+        """(pairs, policies): how far one more logged step, of a typical surprise, would move each value.
+
+        Resampling cannot show this for a pair of state and action that the log seldom or never tried.
+        """
+        surprises = [self._targets(self._values(each)[-1]).std(correction=0) for each in self.probabilities]
+        return (self._occupancies / (1 + self.counts)).flatten(1).T * torch.stack(surprises)
+
+    @cached_property
+    def _occupancies(self) -> Tensor:
+        """(policies, states, actions): the discounted visits in an episode."""
+        return torch.stack([self._expected_visits(self._shares(p))[:, None] * p for p in self.probabilities])
+
+    def _values(self, probabilities: Tensor) -> Tensor:
+        return solve_chain(*self._chain(self._shares(probabilities)), self.spec.gamma, self.spec.horizon)
+
+    def _targets(self, values: Tensor) -> Tensor:
+        return self.rewards + self.spec.gamma * values[self.next_states] * ~self.terminated
 
     def _expected_visits(self, shares: Tensor) -> Tensor:
         """To each state in an episode, discounted."""
@@ -95,18 +125,18 @@ class Table:
 
     def _chain(self, shares: Tensor) -> tuple[Tensor, Tensor]:
         """Each state's expected reward, and its chances of going on to each other."""
-        goes_on = (~self.steps.terminated).double()
-        rewards = self.states.bincount(shares * self.steps.rewards, self.size)
+        goes_on = (~self.terminated).double()
+        rewards = self.states.bincount(shares * self.rewards, self.size)
         moves = (self.states * self.size + self.next_states).bincount(shares * goes_on, self.size**2)
         average_move = self.next_states.bincount(goes_on, self.size) / len(shares)
         left = self.visits > 0
         return (
-            rewards.where(left[:, 0], self.steps.rewards.mean()),
+            rewards.where(left[:, 0], self.rewards.mean()),
             moves.view(self.size, -1).where(left, average_move),
         )
 
     def _backed_up(self, values: Tensor) -> Tensor:
-        targets = self.steps.rewards + self.spec.gamma * values[self.next_states] * ~self.steps.terminated
+        targets = self._targets(values)
         sums = self.pairs.bincount(targets, self.counts.numel()).view_as(self.counts)
         by_state = (sums.sum(dim=1, keepdim=True) / self.visits).where(self.visits > 0, targets.mean())
         return (sums / self.counts).where(self.counts > 0, by_state)

@@ -34,7 +34,7 @@ progress = logging.getLogger("ope_bench")
 def evaluate(
     log: Log | str | os.PathLike | Mapping[str, Any],
     policies: Mapping[str, Policy],
-    estimators: Sequence[str] = ("fqe",),
+    estimators: Sequence[str] = ("auto",),
     gamma: float = 0.99,
     seed: int = 0,
     *,

@@ -13,13 +13,12 @@ import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 
-from datamodules.discount import total_weight
 from datamodules.frames import select
 from datamodules.log import Log, Places
 from datamodules.problem import Problem
 from datamodules.seeding import mix
 from datamodules.storage import digest
-from lightning_modules.behaviour import Behaviour, discounted_rewards
+from lightning_modules.behaviour import Behaviour, logger_returns
 from lightning_modules.estimator import Estimate, Estimator
 from ope_bench.pipeline import Pipeline
 
@@ -57,14 +56,13 @@ def with_intervals(
         own = Pipeline(resample, pipeline.folder, digest([pipeline.key, "resample", index]))
         refitted, cost = own.estimates(copy.deepcopy(blank))
         # Each resample goes on past a time limit by another guess, so that the interval holds that doubt.
-        logged = logged_value(resample, (index + 0.5) / count if bootstraps else None)
+        logged = logger_returns(resample, (index + 0.5) / count if bootstraps else None).mean()
         outcomes[index] = [*(each.value for each in refitted), logged]
         seconds += cost
 
     lost = np.isnan(outcomes)
-    centres = np.array(
-        [*(each.value or 0 for each in estimates), logged_value(problem, 0.5 if bootstraps else None)]
-    )
+    logged = logger_returns(problem, 0.5 if bootstraps else None).mean()
+    centres = np.array([*(each.value or 0 for each in estimates), logged])
     outcomes = np.where(lost, _farthest(centres, *problem.spec.return_range), outcomes)
     *draws, logger_draws = map(
         tuple, (centres + errors(outcomes, problem.log.episodes, problem.seed)).T.tolist()
@@ -109,23 +107,6 @@ def resampled_problem(problem: Problem, index: int) -> Problem:
     resample = Problem(log, policies, problem.gamma, problem.termination, seed, problem.horizon)
     resample.choices = problem.choices[:, :, torch.from_numpy(sources)]  # spares calling the policies again
     return resample
-
-
-def logged_value(problem: Problem, lateness: float | None) -> float:
-    """The logging policy's value, with episodes that a time limit cut going on as the log's late steps do.
-
-    Args:
-        lateness: Steps count as late from this share of the way to the limit. None adds nothing to the
-            logged rewards, as importance sampling adds nothing.
-    """
-    log, gamma, horizon = problem.log, problem.gamma, problem.horizon
-    total, cut = discounted_rewards(problem).sum().item(), log.lengths[~log.terminated]
-    if lateness is not None and len(cut):
-        late = log.times >= int(lateness * np.median(cut))
-        left = None if horizon is None else np.maximum(horizon - cut, 0)
-        weight = total_weight(gamma * (1 - log.step_terminated[late].mean()), left)
-        total += (gamma**cut * weight).sum() * log.rewards[late].mean(dtype=np.float64)
-    return total / log.episodes
 
 
 def errors(outcomes: np.ndarray, episodes: int, seed: int) -> np.ndarray:

@@ -1,10 +1,10 @@
 # DOPE's 11 policies for each of three locomotion tasks, on logs that we generate
 tasks: [hopper, walker2d, halfcheetah]
 datasets: [mixed, medium]
-estimators: [model, fqe, magic, wdr, dr, wpdis, pdis, is, behaviour, bestdice, dualdice, repb_sde]
+estimators: [auto, model, fqe, magic, wdr, dr, wpdis, pdis, is, behaviour, bestdice, dualdice, repb_sde]
 seeds: [0, 1, 2]
 profiles:
   paper:
-    estimators: [model, fqe, fqe_classic, magic, wdr, dr, wpdis, pdis, is, behaviour, bestdice, dualdice, repb_sde]
+    estimators: [auto, model, fqe, fqe_classic, magic, wdr, dr, wpdis, pdis, is, behaviour, bestdice, dualdice, repb_sde]
     settings:
       fqe_classic: {steps: 1000000}

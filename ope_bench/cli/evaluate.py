@@ -18,8 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_log_arguments(parser)
     add_policy_arguments(parser)
     add = parser.add_argument
-    add("overrides", nargs="*", metavar="KEY=VALUE", help="intervals=true, or settings.fqe.steps=20000")
-    add("--estimator", action="append", metavar="NAME", help="a name or a class path; repeats (default: fqe)")
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="intervals=true, or settings.auto.effort=0.3")
+    add("--estimator", action="append", metavar="NAME", help="a name or class path; repeats (default: auto)")
     add("--gamma", type=float, default=0.99, metavar="G", help="the discount (default: 0.99)")
     add("--horizon", type=int, metavar="H", help="sum the rewards of H steps only; gamma may then be 1")
     add("--termination", metavar="FILE.py:NAME", help="a known ending rule, for model-based estimators")
@@ -48,6 +48,6 @@ def main(args: argparse.Namespace) -> int:
 
         termination = load_callable(args.termination) if args.termination else None
         options = {"horizon": args.horizon, "termination": termination, "out": args.out, **overrides}
-        report = evaluate(log, policies, args.estimator or ["fqe"], args.gamma, args.seed, **options)
+        report = evaluate(log, policies, args.estimator or ["auto"], args.gamma, args.seed, **options)
     print(report.to_json() if args.json else report)
     return int(any(row.status == "failed" for row in report.estimates))

@@ -60,7 +60,8 @@ def command(text):
 
 def test_json_is_all_of_stdout(folder, capsys):
     status = command(
-        "log.hdf5 --policy a=mine.py:leaning --policy mine.py:first --gamma 0.9 --json --out answer"
+        "log.hdf5 --policy a=mine.py:leaning --policy mine.py:first --gamma 0.9 --json --out answer "
+        "--estimator fqe"
     )
     document = json.loads(capsys.readouterr().out)
     assert status == 0
@@ -138,11 +139,11 @@ def write_arrays(path, **changes):
         ("log.hdf5 --out log.hdf5", "log.hdf5"),
         ("log.hdf5 --gama 0.9", "--gama"),
         ("log.hdf5 setings.fqe.steps=5", "Did you mean 'settings'"),
-        ("log.hdf5 settings.fqe.step=5", "Did you mean 'steps'"),
+        ("log.hdf5 settings.auto.efort=5", "Did you mean 'effort'"),
         ("log.hdf5 settings.model.steps=5", "'model'"),
         ("log.hdf5 interval=true", "Did you mean 'intervals'"),
         ("log.hdf5 intervals=90", "intervals=true"),
-        ("log.hdf5 settings.fqe=5", "settings.fqe.steps"),
+        ("log.hdf5 --estimator fqe settings.fqe=5", "settings.fqe.steps"),
     ],
 )
 def test_wrong_input_exits_2_before_any_training(folder, capsys, monkeypatch, arguments, message):
@@ -175,7 +176,7 @@ def test_estimators_share_one_q_and_a_changed_policy_gets_another(tmp_path):
 def test_the_seed_alone_decides_the_numbers():
     def estimate(seed):
         return ope_bench.evaluate(
-            drift(20), {"a": pushing(0.1)}, seed=seed, settings={"fqe": {"steps": 5}}
+            drift(20), {"a": pushing(0.1)}, ["fqe"], seed=seed, settings={"fqe": {"steps": 5}}
         ).estimates
 
     assert estimate(0) == estimate(0) != estimate(1)

@@ -9,9 +9,10 @@ from datamodules.frames import Frames
 from datamodules.log import Log
 from datamodules.problem import Problem
 from lightning_modules import PDIS
+from lightning_modules.behaviour import logger_returns
 from ope_bench import resampling
 from ope_bench.pipeline import Pipeline
-from ope_bench.resampling import errors, logged_value, resampled_log, resampled_problem, with_intervals
+from ope_bench.resampling import errors, resampled_log, resampled_problem, with_intervals
 from ope_bench.verdict import interval
 from tests.known_problems import GAMMA, always, chain, drift, episodes, leaning, loop, pushing, rows, toy
 
@@ -124,7 +125,7 @@ def test_few_refits_still_cover_nine_times_in_ten(count):
     ],
 )
 def test_the_loggers_value(log, gamma, horizon, lateness, truth):
-    assert logged_value(Problem(log, gamma=gamma, horizon=horizon), lateness) == pytest.approx(truth)
+    assert logger_returns(Problem(log, gamma=gamma, horizon=horizon), lateness).mean() == pytest.approx(truth)
 
 
 def test_a_refit_that_diverges_counts_as_the_worst(tmp_path):

@@ -1,0 +1,4 @@
+# Classic control and HIV, on each task's first log and with all its targets
+tasks: [cartpole, acrobot, pendulum, hiv]
+estimators: [auto, model, fqe, magic, wdr, dr, wpdis, pdis, is, behaviour, bestdice, dualdice, repb_sde]
+seeds: [0, 1, 2]

@@ -1,0 +1,57 @@
+"""Finds the logged steps that are most like those that a policy takes in a model."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from datamodules.blocks import blocks_of
+from datamodules.problem import Problem
+from datamodules.transitions import Batch
+from lightning_modules.features import Features
+from lightning_modules.simulation import Visits
+
+NEIGHBOURS = 8
+PROBES = 1024  # logged steps that show how near the log's steps are to each other
+OTHER_ACTION = 10.0  # how far apart two discrete actions lie, in standard deviations
+FAR = 1.5  # times the distance within which 95% of logged steps find a step of another episode
+
+
+class Match(NamedTuple):
+    weights: Tensor  # on the logged steps: they sum to 1, and stand for the policy's occupancy
+    uncovered: float  # the share of the policy's steps that are like no logged one
+
+
+class Matcher:
+    def __init__(self, problem: Problem, logged: Batch) -> None:
+        self.features = Features(problem.spec).to(logged.steps.device)
+        self.points = self._points(logged.observations, logged.actions)
+        blocks = blocks_of(problem.log).to(logged.steps.device)[logged.steps]
+        probes = slice(None, None, math.ceil(len(blocks) / PROBES))
+        distances = torch.cdist(self.points[probes], self.points)
+        nearest = distances.masked_fill(blocks[probes, None] == blocks, math.inf).amin(dim=1)
+        self.far = max(FAR * nearest.clamp(max=OTHER_ACTION / 2).quantile(0.95).item(), 0.25)
+
+    def match(self, visits: Visits | None) -> Match:
+        if visits is None:  # the rollouts diverged
+            return Match(self.points.new_full((len(self.points),), 1 / len(self.points)), 1.0)
+        count, norms = min(NEIGHBOURS, len(self.points)), self.points.square().sum(dim=1)
+        wanted = self._points(*visits)
+        rows = torch.cat(
+            [
+                torch.addmm(norms, chunk, self.points.T, alpha=-2).topk(count, largest=False).indices
+                for chunk in wanted.split(128)
+            ]
+        )
+        uncovered = ((wanted - self.points[rows[:, 0]]).norm(dim=1) > self.far).float().mean().item()
+        return Match(rows.flatten().bincount(minlength=len(self.points)) / rows.numel(), uncovered)
+
+    def _points(self, observations: Tensor, actions: Tensor) -> Tensor:
+        features = self.features
+        acting = (
+            features.of_actions(actions) * OTHER_ACTION
+            if features.action_count
+            else features.action_scale(actions)
+        )
+        return torch.cat([features.of_observations(observations), acting], dim=1)

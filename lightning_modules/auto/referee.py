@@ -1,0 +1,57 @@
+"""The opinion of doubly robust weights, where they are true and not too thin."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from datamodules.discount import total_weight
+from lightning_modules.auto import errors
+from lightning_modules.auto.opinion import Opinion
+from lightning_modules.doubly_robust import WDR
+from lightning_modules.lower_bound import true_weights
+from lightning_modules.weights import FEW_EPISODES, log_totals, step_weights, thin_sample
+
+MISSING_SHARE = 0.1
+
+
+def from_weights(wdr: WDR, q: Opinion) -> Opinion | None:
+    """It corrects `q`, and keeps q's error for the steps that the weights do not reach."""
+    problem, log = wdr.problem, wdr.problem.log
+    known = true_weights(problem)
+    if not known:
+        return None
+    weights = torch.stack(
+        [known.get(name, torch.zeros(log.steps).double()) for name in problem.spec.policies]
+    )
+    thin = thin_sample(weights, problem)
+    applies = torch.tensor(
+        [name in known and not own for name, own in zip(problem.spec.policies, thin, strict=True)]
+    )
+    if not applies.any():
+        return None
+    shares, residuals = step_weights(weights, log, normalise=True), wdr.residuals()
+    terms = shares * residuals
+    times = torch.from_numpy(log.times)
+    by_time = terms.new_zeros(len(terms), int(times.max()) + 1).index_add(1, times, terms)
+    pulls = (terms - shares * by_time[:, times]) * log.steps  # the weights of each time are normalised
+    noise = errors.of_mean(problem, pulls, torch.arange(log.steps))
+    values = (q.values + terms.sum(dim=1)).where(applies, torch.nan)
+    unseen = _past_limits(wdr, shares).where(_stay_sound(wdr, weights), 1.0)
+    return Opinion.of("wdr", values, noise, q.start_errors).widened(unseen * q.doubt, "unseen", problem.seed)
+
+
+def _stay_sound(wdr: WDR, weights: Tensor) -> Tensor:
+    """For each policy, whether its weights are spread out and average about 1 at every time that counts."""
+    log = wdr.problem.log
+    counted = slice(wdr.spec.horizon or math.ceil(5 * wdr.spec.effective_horizon))
+    totals, squares = (log_totals(each, log)[:, counted] for each in (weights, 2 * weights))
+    are_spread = (2 * totals - squares).exp() >= FEW_EPISODES
+    return (are_spread & ((totals.exp() / log.episodes - 1).abs() < MISSING_SHARE)).all(dim=1)
+
+
+def _past_limits(wdr: WDR, shares: Tensor) -> Tensor:
+    """For each policy, the share of the discount's weight that lies past a time limit."""
+    log, spec = wdr.problem.log, wdr.spec
+    left = (1 - total_weight(spec.gamma, log.lengths) / spec.effective_horizon).clip(min=0) * ~log.terminated
+    return shares[:, log.last_steps] @ torch.from_numpy(left)

@@ -1,0 +1,78 @@
+"""Tests a fitted Q and a model against logged steps, in units of value.
+
+By the simulation lemma, a method's error is the discounted length of an episode times its mean residual over
+the policy's own steps.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from datamodules.choices import choices_at
+from datamodules.problem import Problem
+from datamodules.transitions import Batch, chunk_size
+from lightning_modules.auto import errors
+from lightning_modules.fqe import FQE
+from lightning_modules.simulation import Simulation
+
+MOST_STEPS = 32_768
+DRAWS = 4  # of a next action or a next observation
+
+
+class Bias(NamedTuple):
+    """For each policy, what a method would have to add to its value."""
+
+    amounts: Tensor
+    errors: Tensor  # of those amounts
+
+    @classmethod
+    def of(
+        cls, problem: Problem, residuals: Tensor, steps: Tensor, weights: Tensor, lengths: Tensor
+    ) -> "Bias":
+        terms = residuals.cpu().double() * lengths[:, None]
+        return cls((terms * weights.cpu()).sum(dim=1), errors.of_mean(problem, terms, steps, weights))
+
+    @property
+    def shown(self) -> Tensor:
+        """The part that is not noise."""
+        return errors.beyond_noise(self.amounts, errors.size(self.errors))
+
+
+def tested_steps(problem: Problem) -> Tensor:
+    usable = problem.data.usable
+    return usable[torch.randperm(len(usable), device=usable.device)[:MOST_STEPS].sort().values]
+
+
+def of_q(fqe: FQE, steps: Tensor) -> Tensor:
+    """(policies, steps): r + γ·m·V(s′) − Q(s,a)."""
+    data, q, parts = fqe.problem.data, fqe.fitted(), []
+    for chunk in steps.split(chunk_size(data.observations)):
+        batch = data[chunk]
+        steps_left = fqe.random_steps_left(batch)
+        targets = fqe.backed_up(q, batch, steps_left, range(min(DRAWS, len(fqe.problem.choices))))
+        parts.append(targets - q(batch.observations, batch.actions, steps_left))
+    return torch.cat(parts, dim=1)
+
+
+def of_model(simulation: Simulation, fqe: FQE, logged: Batch) -> Tensor:
+    """(policies, steps): r + γ·m·V(s′) as logged, less the same in the model. V is the fitted Q's."""
+    problem, q, steps_left = fqe.problem, fqe.fitted(), fqe.random_steps_left(logged)
+    then_left = None if steps_left is None else steps_left - 1
+
+    def worth(rewards: Tensor, arrived: Tensor, ending: Tensor) -> Tensor:
+        choices = choices_at(problem.candidates, arrived, 1, problem.seed)[0]  # the same noise each time
+        goes_on = (1 - ending) * (1 if then_left is None else then_left > 0)
+        return rewards + problem.gamma * goes_on * q.expected(arrived, choices, then_left)
+
+    modelled: Any = 0.0
+    for _ in range(DRAWS // 2):
+        rewards, flat = simulation.step(logged.observations, logged.actions)
+        if not flat.isfinite().all():
+            return rewards.new_full((len(problem.candidates), len(rewards)), math.nan)
+        ending = simulation.endings.chances(logged.observations, logged.actions, simulation.shaped(flat))
+        modelled += worth(rewards, simulation.shaped(flat.clamp(*simulation.limits)), ending)
+    return worth(logged.rewards, logged.next_observations, logged.terminated.float()) - modelled / (
+        DRAWS // 2
+    )
