@@ -10,6 +10,7 @@ from datamodules.problem import Problem
 from lightning_modules import Model, RepBM, RepBSDE
 from lightning_modules.dynamics import Dynamics
 from lightning_modules.repbm import factual_groups
+from lightning_modules.simulation import limits_of
 from tests.known_problems import (
     always,
     chain,
@@ -173,3 +174,16 @@ def test_early_stopping_keeps_a_model_from_learning_noise_by_heart():
         )
 
     assert spread_of_rewards(True) < 0.3 < 0.6 < spread_of_rewards(False)
+
+
+def test_rollouts_have_room_except_where_the_log_piles_up():
+    low, high = limits_of(torch.linspace(-1, 3, 1000).clamp(min=0)[:, None])
+    assert (low.item(), high.item()) == pytest.approx((0, 4.5))
+
+
+def test_a_rollout_reaches_an_ending_that_the_log_never_shows():
+    """s′ = s + a from 0, with reward 1. The log stays below 3.5, and the fourth step of 1 passes the rule."""
+    actions = np.random.default_rng(0).uniform(-1.1, 1.1, size=(600, 3, 1))
+    states = np.concatenate([np.zeros((600, 1, 1)), actions.cumsum(axis=1)], axis=1)
+    log, rule = episodes(states, actions, np.ones((600, 3))), lambda s: s[:, 0] > 3.5
+    assert value("model", log, pushing(1.0, 0), settings=SHORT, termination=rule) == pytest.approx(3.439)
