@@ -13,8 +13,8 @@ from datamodules.problem import Problem
 from datamodules.sequences import Windows, windows_from
 from datamodules.transitions import chunk_size
 from lightning_modules.dreamer.clones import Clones, can_act
-from lightning_modules.dreamer.rssm import State, gumbel
-from lightning_modules.dreamer.world import World
+from lightning_modules.dreamer.rssm import gumbel
+from lightning_modules.dreamer.world import World, under_rule
 
 REPLAYS, DREAMS, LONGEST_REPLAY = 256, 4, 100
 MOST_UNEXPLAINED = 0.3  # of the variance of logged returns
@@ -44,6 +44,7 @@ def replay_warnings(world: World, problem: Problem) -> list[str]:
     if max(foreseen, seen) > max(FEWEST_ENDINGS, ENDINGS_FACTOR * min(foreseen, seen)):
         warnings.append(
             f"Given logged actions, the world model foresees {foreseen:.0f} endings where the log has {seen}."
+            + " The ending rule may not fit the log, or decoded observations." * problem.spec.has_ending_rule
         )
     return warnings
 
@@ -70,11 +71,18 @@ def _sampled_windows(problem: Problem, count: int, length: int) -> Windows:
 
 def _replayed(world: World, problem: Problem, windows: Windows) -> Tensor:
     """(2, time, windows): the rewards and the chances of endings."""
-    pool = problem.data.observations
-    starts = [world.start(pool[rows]) for rows in windows.rows[0].split(chunk_size(pool))]
-    state, foreseen = State(*map(torch.cat, zip(*starts, strict=True))), []
-    for actions in windows.actions[1:]:
-        state, rewards, endings = world.step(state, actions)
+    pool, size = problem.data.observations, chunk_size(problem.data.observations)
+    chunks = zip(windows.rows[0].split(size), windows.actions[1:].split(size, dim=1), strict=True)
+    return torch.cat([_replayed_from(world, problem, pool[rows], actions) for rows, actions in chunks], dim=2)
+
+
+def _replayed_from(world: World, problem: Problem, observations: Tensor, actions: Tensor) -> Tensor:
+    state, foreseen = world.start(observations), []
+    for taken in actions:
+        state, rewards, endings = world.step(state, taken)
+        if problem.spec.has_ending_rule:
+            observations = world.codec.decode(state.features, observations)
+            endings = under_rule(problem, observations, endings)
         foreseen.append(torch.stack([rewards, endings]))
     return torch.stack(foreseen, dim=1)
 

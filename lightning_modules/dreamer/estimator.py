@@ -109,12 +109,15 @@ class Dreamer(Estimator):
 
     @torch.no_grad()
     def values_from(self, starts: Tensor, policy_starts: Tensor | None = None) -> Tensor:
+        self.to(self.problem.data.rows.device)  # a Trainer leaves it on the CPU
+        given, starts = starts.device, starts.to(self.device)
         if policy_starts is not None:
             self.problem.choices_at(starts, policy_starts)  # refuses what the policies cannot read
             policy_starts = policy_starts.to(starts.device, self.problem.data.policy_observations.dtype)
         elif not self.problem.data.has_policy_stream:
             policy_starts = starts
-        return self._values_at(torch.arange(len(starts), device=starts.device), starts, policy_starts)[0]
+        rows = torch.arange(len(starts), device=starts.device)
+        return self._values_at(rows, starts, policy_starts)[0].to(given)
 
     def values(self) -> tuple[Tensor, list[list[str]]]:
         data, most = self.problem.data, 4 * self._rollouts()

@@ -12,8 +12,7 @@ from datamodules.seeding import seeded
 from datamodules.transitions import Pool, Transitions, chunk_size
 from lightning_modules.dreamer.checks import acting_gaps
 from lightning_modules.dreamer.clones import Clones
-from lightning_modules.dreamer.world import World
-from lightning_modules.endings import follows_rule
+from lightning_modules.dreamer.world import World, under_rule
 from lightning_modules.simulation import GONE, rollout_length
 
 MOST_DISCRETE_GAP = 0.1
@@ -96,8 +95,7 @@ class Imagination:
             if restarts and (time + 1) % self.trained_length == 0:
                 state = world.start(observations)
             if spec.has_ending_rule:
-                ruled = problem.ends(observations).float()
-                endings = ruled if follows_rule(spec) else endings.maximum(ruled)
+                endings = under_rule(problem, observations, endings)
             policy_sees = None if is_cloned else observations
             returns += gamma**time * alive * rewards
             if time >= 3 * length // 4:

@@ -7,17 +7,25 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from datamodules.problem import Problem
 from datamodules.sequences import Windows
 from datamodules.spec import Spec
 from lightning_modules.dreamer.images import ImageCodec
 from lightning_modules.dreamer.layers import head
 from lightning_modules.dreamer.rssm import Rssm, State, balanced_kl
 from lightning_modules.dreamer.vectors import VectorCodec
+from lightning_modules.endings import follows_rule
 from lightning_modules.features import Features, Scale
 from lightning_modules.images.encoders import has_images
 
 REWARD_NATS = 20.0  # the loss of predicting the mean reward
 ENDING_WEIGHT = 10.0
+
+
+def under_rule(problem: Problem, decoded: Tensor, learned: Tensor) -> Tensor:
+    """The chances of endings, from the problem's ending rule and from the `learned` ones."""
+    ruled = problem.ends(decoded).float()
+    return ruled if follows_rule(problem.spec) else learned.maximum(ruled)
 
 
 class World(nn.Module):

@@ -174,6 +174,16 @@ def test_a_model_that_misses_the_endings_says_so():
     assert "foresees 0 endings where the log has 256" in own_warnings(estimator.estimate()[0])
 
 
+def test_an_ending_rule_that_decoded_frames_never_meet_is_named():
+    frames = np.uint8([0, 255, 60, 128])[:, None, None, None] * np.ones((1, 4, 4), np.uint8)
+    log = replace(episodes([frames], [[0] * 3], [[1.0] * 3]), terminated=np.array([True]))
+    estimator = fitted(log, always(0), steps=1, termination=lambda images: (images == 128).flatten(1).all(1))
+    torch.nn.init.constant_(estimator.world.ending_head[-1].bias, 20)  # the head alone would foresee them all
+    (estimate,) = estimator.estimate()
+    assert estimate.value == pytest.approx(10)
+    assert "foresees 0 endings where the log has 256. The ending rule" in own_warnings(estimate)
+
+
 def test_weights_that_diverged_are_a_result():
     estimator = fitted(drift(20), pushing(0.3), steps=1)
     torch.nn.init.constant_(estimator.world.rssm.of_action.bias, torch.nan)
