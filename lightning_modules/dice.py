@@ -20,7 +20,7 @@ from datamodules.problem import Problem
 from datamodules.transitions import Batch
 from lightning_modules.action_values import ActionValues
 from lightning_modules.estimator import Estimator
-from lightning_modules.images.stage import ImageStage
+from lightning_modules.images.stage import ImageStage, shifted
 from lightning_modules.losses import ascending, bellman_target, dice_lagrangian
 from lightning_modules.stage import require
 from lightning_modules.table import Table
@@ -113,7 +113,9 @@ class DualDICE(ImageStage, Estimator):
         next_values = self._nu_under_policies(batch.next_observations, choices)
         targets = bellman_target(self.bonus(batch), next_values, batch.terminated, gamma)
         residuals = targets - self.nu(batch.observations, batch.actions)
-        start_values = self._nu_under_policies(*self.problem.random_starts(len(batch.steps)))
+        starts, start_choices = self.problem.random_starts(len(batch.steps))
+        # Unshifted, the starts would lie outside the shifted log, and ν could sink there for free.
+        start_values = self._nu_under_policies(shifted(starts, self.shift), start_choices)
         return dice_lagrangian(
             ascending(self.ratios(batch)), residuals, start_values, 1 - 1 / self.length
         ).sum()

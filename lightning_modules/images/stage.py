@@ -49,6 +49,8 @@ class ImageStage(Stage):
 
     def _build_for(self, spec: Spec, seed: int) -> None:
         if has_images(spec):
+            side, shift = max(spec.observation_shape[-2:]), self.images.shift
+            require((shift or 0) < side, "images.shift", shift, f"less than the images' {side} pixels")
             is_default = self.batch_size == VECTOR_BATCH
             self.batch_size = self.images.batch_size or (
                 self.image_batch_size if is_default else self.batch_size
@@ -96,4 +98,4 @@ class ImageStage(Stage):
 
 
 def shifted(images: Tensor, pad: int) -> Tensor:
-    return random_shift(as_planes(images), pad).reshape(images.shape)
+    return random_shift(as_planes(images), pad).reshape(images.shape) if pad else images

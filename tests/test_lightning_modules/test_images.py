@@ -150,7 +150,9 @@ def test_shifts_are_for_training_alone_and_a_checkpoint_gives_the_same_estimate(
         loaded = kind.load_from_checkpoint(tmp_path / "a.ckpt", weights_only=True)
         loaded.attach(problem)
         assert loaded.estimate() == estimator.estimate()
-    assert [call.args[1] for call in shift.call_args_list] == [2] * 4
+    assert [call.args[1] for call in shift.call_args_list] == [2] * (
+        6 if kind is BestDICE else 4
+    )  # its starts
     assert len(shift.call_args_list[0].args[0]) == 5
 
 
@@ -170,6 +172,11 @@ def test_unused_image_settings_are_not_among_an_estimators_own():
 def test_wrong_image_settings(images, message):
     with pytest.raises(InputError, match=message):
         RandomFeatures.from_settings({"images": images})
+
+
+def test_a_shift_that_can_leave_nothing_of_an_image_is_refused():
+    with pytest.raises(InputError, match="less than the images' 12 pixels"):
+        FQE(images={"shift": 12}).attach(Problem(noise_log((9, 12)), {"a": steady}, GAMMA))
 
 
 def test_a_dot_on_a_screen():
