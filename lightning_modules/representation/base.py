@@ -20,6 +20,7 @@ MOST_ROWS = 1024  # at a time
 MOST_ITERATIONS = 200_000  # by default
 UNSETTLED_SHARE = 0.01  # of the values' scale
 MOST_GROWTH = 10  # of an error, over the steps of a horizon
+FEW_TRANSITIONS, FEW_SHARE = 10, 0.01  # an effective sample size below either is reported
 
 
 class LSPE(ImageStage, Estimator):
@@ -77,7 +78,8 @@ class LSPE(ImageStage, Estimator):
 
     def values_from(self, starts: Tensor, policy_starts: Tensor | None = None) -> Tensor:
         solution = self.solution()
-        chunks = self._features_under(starts, self.problem.choices_at(starts, policy_starts))
+        placed = starts.to(self.device)
+        chunks = self._features_under(placed, self.problem.choices_at(placed, policy_starts))
         values = torch.cat([chunk.cpu() @ solution.weights[..., None] for chunk in chunks], dim=1)[..., 0]
         return values.masked_fill(self._diverged(solution)[:, None], math.nan).to(starts.device)
 
@@ -88,11 +90,11 @@ class LSPE(ImageStage, Estimator):
 
     @torch.no_grad()
     def _solution(self, across_ranks: bool) -> Solution:
+        self.to(self.problem.data.rows.device)  # a Trainer leaves it on the CPU
         state = (self.problem, self.steps_done)
         # Ranks must not choose for themselves whether to take part: one of them may hold an answer already.
         if across_ranks or self._solved is None or self._solved[0] != state:
             problem, spec = self.problem, self.spec
-            self.to(problem.data.rows.device)  # a Trainer leaves it on the CPU
             chunks = self._features_under(problem.data.starts, problem.start_choices)
             starts = torch.stack([chunk.sum(dim=1) for chunk in chunks]).sum(dim=0) / problem.log.episodes
             enough = min(max(1000, round(10 * spec.effective_horizon)), MOST_ITERATIONS)
@@ -143,7 +145,13 @@ class LSPE(ImageStage, Estimator):
                 f"LSPE's spectral radius is {radius:.4f}, so errors grow with each iteration: after "
                 f"{len(values):,} the value was {values[-1]:.4g}. The log may not cover this policy."
             ]
-        warnings = []
+        warnings, transitions = [], self.spec.transitions
+        effective = solution.effective_share[policy].item() * transitions
+        if effective < max(min(FEW_TRANSITIONS, transitions / 4), FEW_SHARE * transitions):
+            warnings.append(
+                f"The log may not cover this policy: LSPE's effective sample size is {effective:.1f} of "
+                f"{transitions:,} transitions."
+            )
         if self.theta_bound and solution.weights[policy].norm() > 0.999 * self.theta_bound:
             warnings.append("θ is held at theta_bound, which biases the value.")
         returns = self.spec.returns_to_go

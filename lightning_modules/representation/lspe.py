@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 NEWTON_STEPS = 30
+TINY = 1e-100  # stands in for a variance of 0
 
 
 class Statistics(NamedTuple):
@@ -20,12 +22,14 @@ class Statistics(NamedTuple):
     covariance: Tensor  # Σ = φφᵀ, uncentred
     cross: Tensor  # C = φφ′ᵀ, with φ′ the policy's expected next features, and 0 after an ending
     rewards: Tensor  # b = φ·r, as a column
+    totals: Tensor  # φ, as a column
 
     @classmethod
     def of(cls, features: Tensor, next_features: Tensor, rewards: Tensor) -> "Statistics":
         """From features of shape (policies, batch, width)."""
         features = features.double()
-        return cls(*(features.mT @ other.double() for other in (features, next_features, rewards[:, None])))
+        products = (features.mT @ other.double() for other in (features, next_features, rewards[:, None]))
+        return cls._make([*products, features.sum(dim=1)[..., None]])
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Solution:
     spectrum: Tensor  # (policies, width): Σ's eigenvalues, largest first
     spectral_radius: Tensor  # (policies,) of γ·Σ⁺C: from 1 up the iteration diverges
     weights: Tensor  # (policies, width): the last θ
+    effective_share: Tensor  # (policies,): the last value's effective sample size, over the transitions
 
 
 def solve(
@@ -54,19 +59,18 @@ def solve(
         bound: Each regression keeps ‖θ‖ within it.
     """
     policies = len(starts)
-    covariance, cross, rewards = (each.cpu().expand(policies, -1, -1) for each in means)
+    covariance, cross, rewards, totals = (each.cpu().expand(policies, -1, -1) for each in means)
     is_finite = (covariance + cross).isfinite().flatten(1).all(dim=1)
     covariance, cross = (each.where(is_finite[:, None, None], 0.0) for each in (covariance, cross))
 
     # In Σ's eigenvectors a regression is a division.
     spectrum, basis = torch.linalg.eigh(covariance)
     kept = (spectrum > cutoff * spectrum[:, -1:])[..., None]
-    variances, basis = spectrum[..., None].where(kept, 1.0), basis * kept.mT
-    moves, rewards, starts = (
-        gamma * basis.mT @ cross @ basis,
-        basis.mT @ rewards,
-        starts.cpu()[:, None] @ basis,
-    )
+    variances = spectrum[..., None].maximum(cutoff * spectrum[:, -1:, None]).clamp(min=TINY)
+    within = basis * kept.mT
+    moves, starts = gamma * within.mT @ cross @ basis, starts.cpu()[:, None] @ basis
+    share = _effective_share(moves / variances, starts, within.mT @ totals, variances, iterations)
+    moves, rewards = moves * kept.mT, within.mT @ rewards
 
     weights, values = torch.zeros_like(rewards), rewards.new_empty(policies, iterations)
     for iteration in range(iterations):
@@ -78,7 +82,21 @@ def solve(
         spectrum.flip(1).clamp(min=0),
         radius.where(is_finite, math.nan),
         (basis @ weights)[..., 0],
+        share,
     )
+
+
+def _effective_share(steps: Tensor, starts: Tensor, means: Tensor, variances: Tensor, count: int) -> Tensor:
+    """(mean w)² / mean w², where w = μᵀΣ⁺φ is a transition's weight, and μ the discounted sum of features.
+
+    All is in Σ's eigenvectors. A direction that was left out counts with the cutoff's variance, so a policy
+    that goes there gets a share near 0.
+    """
+    # A power of [[steps, 0], [starts, 1]] has μ = Σₖ starts·stepsᵏ in its last row.
+    block = functional.pad(torch.cat([steps, starts], dim=1), (0, 1))
+    block[:, -1, -1] = 1
+    visits = block.matrix_power(count)[:, -1, :-1, None]
+    return ((visits * means / variances).sum(dim=1).square() / (visits.square() / variances).sum(dim=1))[:, 0]
 
 
 def _regression(moments: Tensor, variances: Tensor, bound: float | None) -> Tensor:

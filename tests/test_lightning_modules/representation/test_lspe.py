@@ -36,10 +36,23 @@ def test_the_toys_solution():
     assert solution.spectral_radius.tolist() == pytest.approx([GAMMA])
 
 
+def test_the_effective_share_is_that_of_the_toys_occupancy_ratios():
+    ratios = torch.tensor([0.224, 0.896, 0.576, 2.304])
+    assert toy(1000).effective_share[0] == pytest.approx(1 / ratios.square().mean().item())
+    assert toy(1).effective_share[0] == pytest.approx(1 / (4 * (0.2**2 + 0.8**2)))
+
+
+def test_a_pair_that_the_log_lacks_leaves_no_effective_share():
+    solution = solved(torch.eye(4)[:3], NEXT[:3], REWARDS[:3], NEXT[0], 1000)
+    assert solution.spectral_radius[0] < 1
+    assert solution.effective_share[0] < 1e-6
+
+
 def test_features_that_repeat_each_other_change_nothing():
     solution = toy(1000, torch.randn(4, 9, dtype=torch.float64, generator=torch.Generator().manual_seed(0)))
     assert solution.values[0, -1] == pytest.approx(7.2)
     assert solution.spectral_radius[0] == pytest.approx(GAMMA)
+    assert solution.effective_share[0] == pytest.approx(toy(1000).effective_share[0])
     assert solution.spectrum[0, 3] > 1e-3 > 1e-12 > solution.spectrum[0, 4]
 
 

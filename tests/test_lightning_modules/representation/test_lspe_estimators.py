@@ -120,6 +120,13 @@ def test_a_value_that_a_setting_holds_back_says_so(settings, warning):
     assert any(warning in each for each in row.warnings)
 
 
+@pytest.mark.parametrize(("count", "is_thin"), [(2, True), (200, False)])
+def test_a_log_that_the_features_can_learn_by_heart_is_reported(count, is_thin):
+    (row,) = rows("random_features", drift(count), [pushing(0.3)], horizon=2)
+    assert row.status == "ok"
+    assert any("effective sample size" in each for each in row.warnings) == is_thin
+
+
 def test_the_bounds_on_m_and_rho():
     estimator = attached(BCRL(m_bound=0.5, rho_bound=2.0))
     with torch.no_grad():
