@@ -21,6 +21,7 @@ from ope_bench.tasks.training.resumable import control_snapshots
 logger = logging.getLogger("ope_bench")
 
 CONTENDERS = 4  # the last snapshots, among which the best is sought
+TOLERANCE = 0.15  # of the best return
 
 
 def graded_policies(
@@ -44,10 +45,16 @@ def graded_policies(
     }
     noisy = TrainingPath([with_noise(policy, plan.logger_noise) for policy in snapshots], measure)
     graded |= {LOGGERS + name: noisy.nearest(share * best[1]) for name, share in plan.loggers.items()}
-    if not simulator.pixel_policies:
-        return graded
-    pupils = distil({name: policy for name, (policy, _) in graded.items()}, on_states, plan)
-    return {name: (policy, measure(policy)) for name, policy in pupils.items()}
+    if simulator.pixel_policies:
+        pupils = distil({name: policy for name, (policy, _) in graded.items()}, on_states, plan)
+        graded = {name: (policy, measure(policy)) for name, policy in pupils.items()}
+    for name, share in plan.shares.items():
+        if abs(graded[name][1] - share * best[1]) > TOLERANCE * best[1]:
+            logger.warning(
+                "Warning: %s returns %.4g, for %.4g wanted. Train for more steps.",
+                *(name, graded[name][1], share * best[1]),
+            )
+    return graded
 
 
 def _check(plan: Training) -> None:
