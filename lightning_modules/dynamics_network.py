@@ -77,8 +77,10 @@ class DynamicsNetwork(nn.Module):
     def consensus(self, observations: Tensor, actions: Tensor) -> Prediction:
         """The members' mean, as a stack of one."""
         reward, change, log_variance, logits = self(observations, actions)
-        means = (each.mean(dim=0, keepdim=True) for each in (reward, change, log_variance))
-        return Prediction(*means, logits.softmax(dim=2).mean(dim=0, keepdim=True).log())
+        mean = Prediction(
+            *(x.mean(0, keepdim=True) for x in (reward, change, log_variance, logits.softmax(2)))
+        )
+        return mean._replace(logits=mean.logits.log())
 
     def changes(self, batch: Batch) -> Tensor:
         differences = (batch.next_observations - batch.observations).reshape(len(batch.steps), -1)

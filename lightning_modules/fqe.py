@@ -142,7 +142,11 @@ class FQE(ImageStage, Estimator):
         return bellman_target(batch.rewards, next_values / len(draws), ends, self.spec.gamma)
 
     def values_from(self, starts: Tensor, policy_starts: Tensor | None = None) -> Tensor:
-        return values_at_starts(self.fitted(), self.problem, starts, policy_starts)
+        device = self.problem.data.rows.device
+        self.to(device)  # a Trainer leaves it on the CPU
+        return values_at_starts(self.fitted(), self.problem, starts.to(device), policy_starts).to(
+            starts.device
+        )
 
     def values(self) -> tuple[Tensor, list[list[str]]]:
         values = self.values_from(self.problem.data.starts).mean(dim=1)

@@ -109,7 +109,7 @@ class Simulation:
         values = torch.zeros(len(starts), dtype=torch.float64, device=device)
         late = torch.zeros(3, len(starts), device=device)  # weight, reward and endings of the last quarter
         outside = weight = torch.zeros((), device=device)
-        trail = []
+        trail: list[tuple[Tensor, ...]] = []
         for time in range(length):
             actions = policy.sample(observations)
             rewards, flat = self.step(observations, actions)

@@ -20,7 +20,7 @@ State = dict[str, Any]
 class Soap(torch.optim.AdamW):
     """Groups with a true `soap` are rotated. Others take plain AdamW steps."""
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
         with torch.no_grad():
             turned = [

@@ -142,7 +142,9 @@ def conclusion(verdict: Verdict | None, explanations: Mapping[str, list[str]]) -
     """What the estimators chose, and then the recommendation, where it stays on the screen."""
     blocks = [[f"How {name} got there:", *lines] for name, lines in explanations.items() if lines]
     if verdict is not None:
-        if verdict.recommended is None:
+        if verdict.recommended is None and not verdict.pairs and len(verdict.in_the_running) == 1:
+            answer = f"Not recommended by {verdict.estimator}: {verdict.in_the_running[0]}"
+        elif verdict.recommended is None:
             running = listed(verdict.in_the_running)
             answer = (
                 f"Cannot tell which policy is best, by {verdict.estimator}. Still in the running: {running}"

@@ -20,6 +20,7 @@ from lightning_modules.representation.bcrl import BCRL
 from lightning_modules.stage import Stage, require
 
 MATTERS = 0.3  # a part with this weight passes its own warnings on
+RULE_UNUSED = "The ending rule is not used: with no model of this log, endings come from the log alone."
 
 
 class Auto(Estimator):
@@ -69,7 +70,7 @@ class Auto(Estimator):
             evidence = with_model(self.stage("ensemble", Ensemble).rollouts(endings), self.q)
             shared = endings.warnings()
         else:
-            evidence = without_model(self.q, bcrl)
+            evidence, shared = without_model(self.q, bcrl), [RULE_UNUSED] * self.spec.has_ending_rule
         self._evidence = with_referee(evidence, self.stage("wdr", WDR))
         answer, warnings = self._evidence.answer, [list(shared) for _ in self.spec.policies]
         for name, part in (("fqe", self.q), ("bcrl", bcrl)):
@@ -97,7 +98,10 @@ class Auto(Estimator):
             return estimate
         evidence, answer, returns = self._evidence, self._evidence.answer, self.spec.returns_to_go
         scale = max(returns.std.item(), abs(returns.mean.item()) / 2)
-        doubts = [Doubt("low" if each in guesses else "medium", each) for each in estimate.warnings]
+        bcrl = self.stage("bcrl", BCRL)
+        severe = guesses + [f"bcrl: {each}" for each in (bcrl.thin_sample(policy) if bcrl.is_needed else ())]
+        doubts = [Doubt("low", each) for each in severe]
+        doubts += [Doubt("medium", each) for each in estimate.warnings if each not in severe]
         doubts += doubts_about(policy, evidence, scale, self.problem)
         draws = (answer.values + answer.fit_errors + answer.start_errors)[:, policy]
         values = {name: opinion.values[policy].item() for name, opinion in evidence.opinions.items()}

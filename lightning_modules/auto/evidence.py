@@ -93,6 +93,7 @@ def without_model(fqe: FQE, bcrl: BCRL) -> Evidence:
     weights, lengths = torch.full((policies, len(steps)), 1 / len(steps)), torch.full((policies,), fqe.length)
     bias = Bias.of(problem, residuals.of_q(fqe, steps), steps, weights, lengths)
     q, by_start = _tested(fqe, bias), bcrl.values_from(problem.data.starts)
+    # LSPE's mean residual is 0 by design, so it gets only the noise that Q's test shows.
     linear = Opinion.of("bcrl", by_start.mean(dim=1), bias.errors, errors.of_starts(problem, by_start))
     gap = (q.values - linear.values).where(linear.values.isfinite(), fqe.scale / 2)
     doubted, doubted_q = (each.widened(gap, "gap", problem.seed) for each in (linear, q))

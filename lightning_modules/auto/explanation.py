@@ -17,7 +17,7 @@ def explain(evidence: Evidence) -> list[str]:
         has_value = opinion.values.isfinite()
         line = f"{evidence.answer.shares[name].mean():.0%} of the weight went to {name}: {METHODS[name]}."
         if has_value.any():
-            line += f" Its tests on the log put its typical error at {opinion.doubt[has_value].median():.2g}."
+            line += f" Its typical error is put at {opinion.doubt[has_value].median():.2g}."
         if not has_value.all():
             line += f" It has a value for {has_value.sum()} of the {len(has_value)} policies."
         if name == "wdr":

@@ -40,7 +40,9 @@ def doubts_about(policy: int, evidence: Evidence, scale: float, problem: Problem
 
 def _coverage(policy: int, evidence: Evidence) -> list[Doubt]:
     if evidence.uncovered is None:
-        return [Doubt("medium", "With no model of this log, nothing checks that it covers the policy.")]
+        return [
+            Doubt("medium", "With no model of this log, its coverage of the policy is checked only roughly.")
+        ]
     uncovered = evidence.uncovered[policy].item()
     outside = 0.0 if evidence.outside is None else evidence.outside[policy].item()
     return [

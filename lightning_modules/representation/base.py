@@ -136,6 +136,17 @@ class LSPE(ImageStage, Estimator):
         radius, horizon = solution.spectral_radius, self.spec.horizon
         return ~(radius ** (horizon - 1) < MOST_GROWTH if horizon else radius < 1)
 
+    def thin_sample(self, policy: int) -> list[str]:
+        """A warning if the value rests on few of the log's transitions."""
+        transitions = self.spec.transitions
+        effective = self.solution().effective_share[policy].item() * transitions
+        if not effective < max(min(FEW_TRANSITIONS, transitions / 4), FEW_SHARE * transitions):
+            return []
+        return [
+            f"The log may not cover this policy: LSPE's effective sample size is {effective:.1f} of "
+            f"{transitions:,} transitions."
+        ]
+
     def _warnings(self, solution: Solution, policy: int) -> list[str]:
         values, radius = solution.values[policy], solution.spectral_radius[policy].item()
         if math.isnan(radius):
@@ -145,13 +156,7 @@ class LSPE(ImageStage, Estimator):
                 f"LSPE's spectral radius is {radius:.4f}, so errors grow with each iteration: after "
                 f"{len(values):,} the value was {values[-1]:.4g}. The log may not cover this policy."
             ]
-        warnings, transitions = [], self.spec.transitions
-        effective = solution.effective_share[policy].item() * transitions
-        if effective < max(min(FEW_TRANSITIONS, transitions / 4), FEW_SHARE * transitions):
-            warnings.append(
-                f"The log may not cover this policy: LSPE's effective sample size is {effective:.1f} of "
-                f"{transitions:,} transitions."
-            )
+        warnings = self.thin_sample(policy)
         if self.theta_bound and solution.weights[policy].norm() > 0.999 * self.theta_bound:
             warnings.append("θ is held at theta_bound, which biases the value.")
         returns = self.spec.returns_to_go

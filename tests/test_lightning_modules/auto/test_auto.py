@@ -108,8 +108,9 @@ def test_a_horizon():
 def test_policies_that_read_a_second_stream_get_no_model():
     log = drift()
     log = dataclasses.replace(log, policy_observations=log.observations * 2)
-    (row,) = rows("auto", log, [pushing(0.3)], settings=QUICK)
+    (row,) = rows("auto", log, [pushing(0.3)], settings=QUICK, termination=lambda s: s[:, 0] > 99)
     assert row.value == pytest.approx(pushing_value(0.3), abs=1)
+    assert any("rule is not used" in warning for warning in row.warnings)
     assert {"bcrl", "fqe"} <= shares(row).keys()
     assert row.trust != "high"
 
