@@ -1,6 +1,7 @@
-"""A task's policies: its simulator's own, those that we ship, DOPE's, or a folder of policy files."""
+"""A task's policies: its simulator's own, those that we ship, DOPE's, a folder of files, or functions."""
 
 from pathlib import Path
+from typing import cast
 
 from datamodules.errors import InputError, unknown
 from datamodules.policies.candidate import Policy
@@ -11,6 +12,7 @@ from datamodules.third_party import find_file
 from ope_bench.tasks.simulators.base import SolvedSimulator
 from ope_bench.tasks.simulators.choice import make_simulator
 from ope_bench.tasks.task import Task
+from ope_bench.tasks.written_policies import WrittenPolicy, named_policies
 
 SHIPPED = Path(__file__).parent / "shipped"
 LOGGERS = "loggers/"  # a subfolder of policies that make logs and are no targets
@@ -34,16 +36,18 @@ def _networks(task: Task) -> dict[str, NetworkPolicy]:
         if not isinstance(simulator, SolvedSimulator):
             raise InputError(
                 f"Task '{task.name}': {task.simulator} has no policies of its own. "
-                "Set 'policies' to a folder of policy files."
+                "Set 'policies' to a folder of policy files, or to FILE.py:NAME, a dict of policies."
             )
         return simulator.targets(task.gamma)
     if kind == "dope":
         return _dope_policies(name)
     folder = _shipped_folder(name) if kind == "shipped" else Path(task.policies).expanduser()
+    if name and not folder.is_dir():
+        return _written_policies(task)
     if not folder.is_dir():
         raise InputError(
             f"Task '{task.name}': 'policies' is '{task.policies}', which is no folder. "
-            "Give a folder of policy files, 'simulator', 'shipped:NAME' or 'dope:NAME'."
+            "Give a folder of policy files, 'FILE.py:NAME', 'simulator', 'shipped:NAME' or 'dope:NAME'."
         )
     return _folder_policies(folder)
 
@@ -70,11 +74,21 @@ def _folder_policies(folder: Path) -> dict[str, NetworkPolicy]:
     for name, policy in load_policies([str(folder.absolute())]).items():
         if not isinstance(policy, NetworkPolicy):
             raise InputError(
-                f"{folder}: '{name}' is neither one of our policy files nor DOPE's, which alone can be a "
-                "task's targets. Write it with save_policy, or move it out of this folder."
+                f"{folder}: '{name}' is neither one of our policy files nor DOPE's, which alone a task "
+                "reads from a folder. Write it with save_policy, or load it with ope_bench.load_policy "
+                "into a dict, and set 'policies' to FILE.py:NAME."
             )
         networks[name] = policy
     return networks
+
+
+def _written_policies(task: Task) -> dict[str, NetworkPolicy]:
+    if task.simulator == "lqg":
+        raise InputError(f"Task '{task.name}': lqg solves for a network's weights. Give a folder of policy files.")
+    policies, code = named_policies(task.policies)
+    simulator = make_simulator(task)
+    written = {name: WrittenPolicy(name, policy, code, simulator) for name, policy in policies.items()}
+    return cast(dict[str, NetworkPolicy], written)
 
 
 def _shipped_folder(name: str) -> Path:
