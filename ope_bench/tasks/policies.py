@@ -84,7 +84,9 @@ def _folder_policies(folder: Path) -> dict[str, NetworkPolicy]:
 
 def _written_policies(task: Task) -> dict[str, NetworkPolicy]:
     if task.simulator == "lqg":
-        raise InputError(f"Task '{task.name}': lqg solves for a network's weights. Give a folder of policy files.")
+        raise InputError(
+            f"Task '{task.name}': lqg solves for a network's weights. Give a folder of policy files."
+        )
     policies, code = named_policies(task.policies)
     simulator = make_simulator(task)
     written = {name: WrittenPolicy(name, policy, code, simulator) for name, policy in policies.items()}
