@@ -30,7 +30,7 @@ def test_a_snapshot_acts_as_its_agent_does(algorithm, simulator):
     baselines = pytest.importorskip("stable_baselines3")
     agent = getattr(baselines, algorithm)("MlpPolicy", simulator, seed=0, device="cpu")
     observations = np.random.default_rng(0).normal(size=(50, *agent.observation_space.shape)).astype("f4")
-    policy, inputs = online._policy(agent, algorithm == "PPO"), torch.from_numpy(observations)
+    policy, inputs = online.policy_of(agent), torch.from_numpy(observations)
     expected = agent.predict(observations, deterministic=True)[0]
     np.testing.assert_allclose(without_noise(policy)(inputs), expected, atol=1e-5)
     if algorithm == "SAC":
