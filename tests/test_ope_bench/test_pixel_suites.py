@@ -7,8 +7,9 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from datamodules.errors import InputError
-from lightning_modules import Behaviour
+from lightning_modules import Behaviour, Estimator
 from lightning_modules.estimator import Estimate
+from ope_bench.estimators import make
 from ope_bench.results import merge_results
 from ope_bench.runner import values
 from ope_bench.runner.planning import plan
@@ -42,6 +43,18 @@ def test_the_main_comparison_comes_first_and_the_mixed_logs_last(tmp_path):
         ("bcrl", "mixed-best"),
     ]
     assert cells[2].model["init_args"]["logdet_weight"] == 0 < cells[0].model["init_args"]["logdet_weight"]
+
+
+@pytest.mark.parametrize(("profile", "encoder", "size"), [("cpu", "strided", 64), ("paper", "drqv2", 100)])
+def test_a_profile_gives_every_estimator_the_same_encoder(profile, encoder, size):
+    suite = load_suite("pixels", [f"profile={profile}"])
+    methods = [
+        make(suite.variants.get(name, name), suite.settings_for(name, "humanoid_stand"), Estimator)
+        for name in suite.estimators
+    ]
+    parts = [dict(method.stages).get("q", method) for method in methods]
+    images = [(part.images.encoder, part.images.size) for part in parts if hasattr(part, "images")]
+    assert images == [(encoder, size)] * (len(methods) - 2)  # all but dreamer and behaviour
 
 
 def test_a_log_for_other_targets_is_skipped(tmp_path):
