@@ -2,7 +2,7 @@
 data:
   task:
     name: machine
-    simulator: machine:Machine-v0          # the module that registers it, and its id
+    simulator: machine.py:Machine-v0       # the file or module that registers it, and its id
     options: {repair_cost: 0.5}            # for gymnasium.make
     gamma: 0.9
     horizon: 70                            # true values sum this many steps

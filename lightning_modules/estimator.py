@@ -1,6 +1,7 @@
 """The base of every estimator, and what it gives back."""
 
 import math
+import reprlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -101,7 +102,7 @@ class Estimator(Stage):
             ]
         self.to(self.problem.data.rows.device)  # a Trainer leaves it on the CPU
         with seeded(self.problem.seed, "estimate"):
-            values, warnings = self.values()
+            values, warnings = self._checked_values()
         shared, coverage = self._training_warnings(), coverage_warnings(self.problem)
         if self.learns_from_transitions:
             shared += unused_steps_warnings(self.problem.log)
@@ -150,6 +151,17 @@ class Estimator(Stage):
         choices = choices_at(problem.candidates, self.fitted_on["probes"].cpu(), draws=1, seed=0)
         if not torch.allclose(choices, self.fitted_on["choices"].cpu(), rtol=1e-2, atol=1e-2):
             raise InputError("The estimator was fitted for policies that act otherwise. Fit a new one.")
+
+    def _checked_values(self) -> tuple[Tensor, list[list[str]]]:
+        count, given = len(self.spec.policies), self.values()
+        match given:
+            case (Tensor() as values, [*warnings]) if values.shape == (count,) == (len(warnings),):
+                if all(isinstance(own, list | tuple) for own in warnings):
+                    return values, warnings
+        raise TypeError(
+            f"{type(self).__name__}.values must return a tensor of shape ({count},) and {count} lists of "
+            f"warnings, one for each policy. It gave {reprlib.repr(given)}."
+        )
 
     def _training_warnings(self) -> list[str]:
         on_another_log = self.fitted_on is not None and self.fitted_on["log"] != self.problem.log.fingerprint

@@ -1,10 +1,7 @@
-"""The record of one estimate, and results.csv, which keeps such records and survives a spreadsheet."""
+"""The record of one estimate, and results.csv, which keeps such records."""
 
-import codecs
 import csv
-import io
 import math
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -12,6 +9,7 @@ from typing import Any
 
 from datamodules.errors import InputError, unknown
 from datamodules.storage import replacing
+from ope_bench import sheets
 from ope_bench.traces import KEY_COLUMNS, Key, Trace, read_traces, write_traces
 
 FORMAT_VERSION = 1
@@ -64,9 +62,6 @@ class Result:
 _TYPES: dict[str, Any] = {field.name: field.type for field in fields(Result) if field.name != "trace"}
 _REQUIRED = list(_TYPES)[: list(_TYPES).index("seconds") + 1]
 _FLOATS = [name for name, kind in _TYPES.items() if kind in (float, float | None)]
-_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
-# Text that a spreadsheet would run as a formula or respell as a number goes behind an apostrophe.
-_NEEDS_GUARD = re.compile(r"[=+\-@'\s]|(?s:.*)\s$|(?!(0|[1-9]\d{0,8})$)(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$")
 
 
 def in_order(results: Iterable[Result]) -> list[Result]:
@@ -78,7 +73,7 @@ def write_results(results: Iterable[Result], path: Path) -> None:
         writer = csv.writer(file)
         writer.writerow([*_TYPES, "format_version"])
         for result in results:
-            cells = [_spell(getattr(result, name), kind) for name, kind in _TYPES.items()]
+            cells = [sheets.spell(getattr(result, name), kind) for name, kind in _TYPES.items()]
             writer.writerow([*cells, FORMAT_VERSION])
 
 
@@ -91,7 +86,7 @@ def write_folder(results: Iterable[Result], folder: Path) -> None:
 
 def read_results(path: Path) -> list[Result]:
     """Read results.csv. Unknown columns are ignored, and those after `seconds` may be absent."""
-    rows = dict(_rows(path))
+    rows = dict(read_rows(path))
     numbers = "".join(row.get(name, "") for row in rows.values() for name in _FLOATS)
     decimal_mark = "," if numbers.count(",") > numbers.count(".") else "."
     results = []
@@ -111,13 +106,13 @@ def merge_results(folders: Sequence[Path]) -> tuple[list[Result], list[str]]:
     finished = [(path, result) for path, result in started if result.status == "ok"]
     log, method = ("task", "dataset", "seed"), ("task", "dataset", "estimator")
 
-    for clash in (*_clashes(started, log, "recipe"), *_clashes(started, log, "gamma")):
+    for clash in (*clashes(started, log, "recipe"), *clashes(started, log, "gamma")):
         raise InputError(f"{clash}. These are different problems: rank them apart, or run one again.")
-    for clash in (*_clashes(started, method, "settings"), *_clashes(finished, method, "ending_rule")):
+    for clash in (*clashes(started, method, "settings"), *clashes(finished, method, "ending_rule")):
         raise InputError(f"{clash}. Give one of the two estimators another name, or run one again.")
     warnings = [
         f"{clash}. The recipe agrees, and simulators need not match to the bit across machines."
-        for clash in _clashes(started, log, "data_hash")
+        for clash in clashes(started, log, "data_hash")
     ]
 
     runs: dict[tuple[str, str, str, int], dict[Path, dict[str, Result]]] = {}
@@ -154,7 +149,7 @@ def _estimates(rows: dict[str, Result]) -> dict[str, str]:
     return {name: f"{row.estimate:.6g}" if row.status == "ok" else row.status for name, row in rows.items()}
 
 
-def _clashes(rows: list[tuple[Path, Result]], shared: tuple[str, ...], column: str) -> Iterator[str]:
+def clashes(rows: list[tuple[Path, Result]], shared: tuple[str, ...], column: str) -> Iterator[str]:
     """Describe each group of rows that agree on the `shared` columns and state two values of `column`."""
     groups: dict[str, dict[str, Path]] = {}
     for path, result in rows:
@@ -168,54 +163,8 @@ def _clashes(rows: list[tuple[Path, Result]], shared: tuple[str, ...], column: s
             yield f"For {group}, the column '{column}' is {values}"
 
 
-def _spell(value: Any, kind: Any) -> str:
-    if value is None:
-        return ""
-    if kind is str:
-        return f"'{value}" if _NEEDS_GUARD.match(value) else value
-    if kind is bool:
-        return "true" if value else "false"
-    return str(int(value)) if kind is int else repr(float(value))
-
-
-def _text(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(
-            f"Cannot read {path}: {error.strerror}. Name a folder that 'ope-bench run' wrote."
-        ) from None
-    try:
-        return data.decode("utf-16" if data[:2] in (codecs.BOM_LE, codecs.BOM_BE) else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save it as CSV UTF-8.") from None
-
-
-def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row that is not blank, with its first line's number."""
-    text = re.sub(r"\Asep=[,;\t](?=\r?\n)", "", _text(path))  # Excel's hint; the header shows the same
-    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
-    header: list[str] = []
-    line = 1
-    try:
-        for cells in reader:
-            if not "".join(cells).strip():
-                pass
-            elif not header:
-                header = _header(cells)
-            elif len(cells) < len(header) or "".join(cells[len(header) :]).strip():
-                raise InputError(f"{len(cells)} cells under {len(header)} columns. Mend or remove the row.")
-            else:
-                yield line, dict(zip(header, cells, strict=False))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}, line {line}: broken CSV ({error}). Mend or remove the row.") from None
-    except InputError as error:
-        raise InputError(f"{path}, line {line}: {error}") from None
-    if not header:
-        raise InputError(f"{path} is empty. Run the suite again.")
+def read_rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    return sheets.rows(path, _header)
 
 
 def _header(cells: list[str]) -> list[str]:
@@ -232,7 +181,7 @@ def _header(cells: list[str]) -> list[str]:
 
 def _require_columns(names: Iterable[str]) -> None:
     if "normalised_score" in names:
-        raise InputError("these are offline RL's results. To add cells, run that suite with the same --out.")
+        raise InputError("these are offline RL's results. Keep them apart from estimates of values.")
     if missing := [name for name in _REQUIRED if name not in names]:
         raise InputError(
             f"the header lacks {', '.join(missing)}. The first row must be a results.csv's header."
@@ -240,12 +189,16 @@ def _require_columns(names: Iterable[str]) -> None:
 
 
 def _result(row: dict[str, str], decimal_mark: str) -> Result:
-    version = _parse("format_version", row.get("format_version") or "1", int, decimal_mark)
+    version = sheets.parse("format_version", row.get("format_version") or "1", int, decimal_mark)
     if version > FORMAT_VERSION:
         raise InputError(f"this is format {version}; we read up to {FORMAT_VERSION}. Upgrade ope-bench.")
     _require_columns(row)
     result = Result(
-        **{name: _parse(name, row[name], kind, decimal_mark) for name, kind in _TYPES.items() if name in row}
+        **{
+            name: sheets.parse(name, row[name], kind, decimal_mark)
+            for name, kind in _TYPES.items()
+            if name in row
+        }
     )
     if result.status not in STATUSES:
         raise unknown("status", result.status, STATUSES)
@@ -265,22 +218,3 @@ def _result(row: dict[str, str], decimal_mark: str) -> Result:
     if ends and not (len(ends) == 2 and ends[0] <= ends[1]):
         raise InputError("'low' and 'high' are no interval. Give both, the lower first, or neither.")
     return result
-
-
-def _parse(column: str, text: str, kind: Any, decimal_mark: str) -> Any:
-    text = text.lstrip() if text.lstrip().startswith("'") else text.strip()
-    if kind is str:
-        return text.removeprefix("'")
-    if not text and kind == float | None:
-        return None
-    try:
-        if kind is bool:
-            return _BOOLEANS[text.lower() or "false"]
-        if kind is int:
-            return int(re.sub(r"[.,]0{1,2}$", "", text))
-        if {".": ",", ",": "."}[decimal_mark] not in text:  # the other mark may well group thousands
-            return float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
-    except (KeyError, ValueError):
-        pass
-    expected = {bool: "true or false", int: "a whole number"}.get(kind, f"a number like 1234{decimal_mark}5")
-    raise InputError(f"the column '{column}' holds '{text}'. Write {expected}.")

@@ -85,7 +85,8 @@ class NetworkPolicy(nn.Module):
         encoder = {
             name.removeprefix("encoder."): rest.pop(name) for name in state if name.startswith("encoder.")
         }
-        return cls(layers, **{"encoder": ImageEncoder(encoder) if encoder else None} | settings, **rest)
+        rest["encoder"] = ImageEncoder(encoder) if encoder else None
+        return cls(layers, **rest | settings)
 
     def but(self, **settings: Any) -> "NetworkPolicy":
         """A copy with other settings, such as `but(head="greedy", epsilon=0.2)`."""

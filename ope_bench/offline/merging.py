@@ -5,7 +5,7 @@ from pathlib import Path
 
 from datamodules.errors import InputError
 from ope_bench.offline.outcome import Outcome, read_results
-from ope_bench.results import _clashes
+from ope_bench.results import clashes
 
 
 def merge_results(folders: Sequence[Path]) -> tuple[list[Outcome], list[str]]:
@@ -15,13 +15,13 @@ def merge_results(folders: Sequence[Path]) -> tuple[list[Outcome], list[str]]:
     finished: list = [(path, outcome) for path, outcome in found if outcome.status == "ok"]
     log, method = ("task", "dataset", "seed"), ("task", "dataset", "estimator")
 
-    for clash in _clashes(finished, log, "recipe"):
+    for clash in clashes(finished, log, "recipe"):
         raise InputError(f"{clash}. These are different problems: rank them apart, or run one again.")
-    for clash in _clashes(finished, method, "settings"):
+    for clash in clashes(finished, method, "settings"):
         raise InputError(f"{clash}. Give one of the two methods another name, or run one again.")
-    warnings = [f"{clash}, though the recipe agrees." for clash in _clashes(finished, log, "data_hash")]
+    warnings = [f"{clash}, though the recipe agrees." for clash in clashes(finished, log, "data_hash")]
     warnings += [
-        f"{clash}. The first is kept." for clash in _clashes(finished, (*method, "seed"), "mean_return")
+        f"{clash}. The first is kept." for clash in clashes(finished, (*method, "seed"), "mean_return")
     ]
 
     kept: dict[tuple[str, str, str, int], Outcome] = {}

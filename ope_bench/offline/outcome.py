@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from datamodules.errors import InputError, unknown
-from ope_bench.results import _parse, _rows, _spell
+from ope_bench import sheets
+from ope_bench.results import read_rows
 
 FORMAT_VERSION = 1
 STATUSES = ("ok", "failed")
@@ -62,7 +63,9 @@ def to_csv(outcomes: Sequence[Outcome]) -> str:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow([*_KINDS, "format_version"])
     for outcome in outcomes:
-        cells = [_spell(getattr(outcome, name), kind) for name, kind in _KINDS.items() if name != "curve"]
+        cells = [
+            sheets.spell(getattr(outcome, name), kind) for name, kind in _KINDS.items() if name != "curve"
+        ]
         writer.writerow(
             [*cells, " ".join(f"{step}:{score}" for step, score in outcome.curve), FORMAT_VERSION]
         )
@@ -71,11 +74,11 @@ def to_csv(outcomes: Sequence[Outcome]) -> str:
 
 def holds_outcomes(path: Path) -> bool:
     """Whether this results.csv is offline RL's."""
-    return any("normalised_score" in row for _, row in itertools.islice(_rows(path), 1))
+    return any("normalised_score" in row for _, row in itertools.islice(read_rows(path), 1))
 
 
 def read_results(path: Path) -> list[Outcome]:
-    rows = dict(_rows(path))
+    rows = dict(read_rows(path))
     numbers = "".join(row.get(name, "") for row in rows.values() for name in _NUMBERS)
     decimal_mark = "," if numbers.count(",") > numbers.count(".") else "."
     outcomes = []
@@ -88,7 +91,7 @@ def read_results(path: Path) -> list[Outcome]:
 
 
 def _outcome(row: dict[str, str], decimal_mark: str) -> Outcome:
-    version = _parse("format_version", row.get("format_version") or "1", int, decimal_mark)
+    version = sheets.parse("format_version", row.get("format_version") or "1", int, decimal_mark)
     if version > FORMAT_VERSION:
         raise InputError(f"this is format {version}; we read up to {FORMAT_VERSION}. Upgrade ope-bench.")
     if "normalised_score" not in row:
@@ -98,7 +101,7 @@ def _outcome(row: dict[str, str], decimal_mark: str) -> Outcome:
     ]:
         raise InputError(f"it has no {missing[0]}. Mend or remove the row.")
     curve, given = _curve(row.pop("curve", "")), (name for name in _KINDS if row.get(name, "").strip())
-    cells = {name: _parse(name, row[name], _KINDS[name], decimal_mark) for name in given}
+    cells = {name: sheets.parse(name, row[name], _KINDS[name], decimal_mark) for name in given}
     outcome = Outcome(**cells, curve=curve)
     if outcome.status not in STATUSES:
         raise unknown("status", outcome.status, STATUSES)

@@ -82,12 +82,14 @@ class Task:
 
     Args:
         name: What result rows call it.
-        simulator: `tabular`, `lqg`, `hiv`, `sepsis`, `dm_control`, a Gymnasium id, or `module:id`.
+        simulator: `tabular`, `lqg`, `hiv`, `sepsis`, `dm_control`, or a Gymnasium id, perhaps after
+            `module:` or `FILE.py:`.
         gamma: The discount.
         horizon: True values sum this many steps.
         datasets: The logs by name. The first is the default.
         options: The simulator's own arguments.
-        policies: `simulator` (if it has its own), `shipped:NAME`, `dope:NAME`, or a folder of files.
+        policies: `simulator` (if it has its own), `shipped:NAME`, `dope:NAME`, a folder of files, or
+            `FILE.py:NAME`, a dict of policies.
         ending_rule: A built-in rule's name, `never`, `unknown`, or `FILE.py:NAME`.
         truth_episodes: Rollouts for each true value that is not exact.
         start_episodes: Rollouts from each start state for `start_values`, where chance plays a part.

@@ -40,6 +40,10 @@ class Constant(Estimator):
     def values(self):
         return torch.full((len(self.spec.policies),), self.level), [[] for _ in self.spec.policies]
 
+class Scalar(Constant):
+    def values(self):
+        return torch.tensor(1.0), [[]]
+
 class Broken(Constant):
     def values(self):
         raise RuntimeError("out of order")
@@ -105,6 +109,11 @@ def test_a_users_estimator_and_one_that_fails(folder, capsys):
         ["RuntimeError: out of order"],
     )
     assert constant["value"] == 1
+
+
+def test_values_of_the_wrong_shape_name_the_mend(folder, capsys):
+    assert command("log.hdf5 --policy mine.py:first --estimator mine.py:Scalar") == 1
+    assert "Scalar.values must return a tensor of shape (1,)" in capsys.readouterr().out
 
 
 def write_arrays(path, **changes):

@@ -31,6 +31,7 @@ QUICK = (
     "ope-bench collect cartpole ",
     "ope-bench collect pendulum ",
     "ope-bench run exact variants.lstd",
+    "ope-bench leaderboard ../leaderboards/exact",
     "ope-bench fit -c runs/lstd",
     "ope-bench test --ckpt_path runs/fit/last.ckpt --model lstd",
     "ope-bench run quick tasks=[machine.yaml]",
@@ -122,14 +123,9 @@ def test_the_example_estimator_passes_the_checks_and_finds_the_values(after):
         assert row.estimate == pytest.approx(row.truth, rel=0.05)
 
 
-def test_the_example_estimator_is_ranked_beside_rows_that_are_not_run_again(after, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("ope_bench.runner.run.run_locally", in_this_process)
-    assert main(["run", "exact", "estimators=[behaviour]", "tasks=[lqg]", "--out", "earlier"]) == 0
-    own = after("extending.md").folder / "runs/lstd"
-    assert main(["leaderboard", "earlier", str(own), "--out", "joined"]) == 0
-    markdown = Path("joined/leaderboard.md").read_text(encoding="utf-8")
-    assert "| 1 | lstd |" in markdown and "| 2 | behaviour |" in markdown
+def test_the_example_estimator_is_ranked_beside_the_published_rows(after):
+    markdown = (after("extending.md").folder / "runs/joined/leaderboard.md").read_text(encoding="utf-8")
+    assert re.search(r"\| =?\d \| lstd \|", markdown) and re.search(r"\| =?\d \| fqe \|", markdown)
 
 
 def test_the_example_task_tells_estimators_apart(after):

@@ -6,7 +6,6 @@ Pickles come on stdin: first `Painter`'s arguments, then batches of poses, each 
 import os
 import pickle
 import signal
-import sys
 from typing import Any
 
 import mujoco
@@ -48,12 +47,12 @@ class Painter:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # it ends when its pipe does
-    answers = os.fdopen(os.dup(1), "wb")
+    requests, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # drivers may print
     mujoco.set_mju_user_warning(print)  # and not into a file in the working folder
-    painter = Painter(*pickle.load(sys.stdin.buffer))
-    while sys.stdin.buffer.peek(1):
-        pickle.dump(np.stack([painter.frame(pose) for pose in pickle.load(sys.stdin.buffer)]), answers)
+    painter = Painter(*pickle.load(requests))
+    while requests.peek(1):
+        pickle.dump(np.stack([painter.frame(pose) for pose in pickle.load(requests)]), answers)
         answers.flush()
 
 

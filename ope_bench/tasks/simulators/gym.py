@@ -1,7 +1,6 @@
 """Gymnasium's environments, side by side and without their time limits."""
 
 import contextlib
-import importlib
 import logging
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -11,6 +10,7 @@ import gymnasium
 import numpy as np
 
 from datamodules.errors import InputError, import_extra, unknown
+from datamodules.policies.programs import load_name
 from datamodules.spaces import ActionSpace, Box, Discrete
 from ope_bench.tasks.simulators.base import Outcome, Simulator
 
@@ -18,7 +18,7 @@ logger = logging.getLogger("ope_bench")
 
 
 class GymSimulator(Simulator):
-    """One environment for each episode. `name` is an id, or `module:id` if that module registers it."""
+    """One environment for each episode. `name` is an id, or `module:id` or `FILE.py:id` to register it."""
 
     def __init__(self, name: str, options: dict[str, Any], other_names: Sequence[str] = ()) -> None:
         self.name, self.options = _registered(name, other_names), options
@@ -97,12 +97,9 @@ def _registered(name: str, other_names: Sequence[str]) -> str:
     module, _, env_id = name.rpartition(":")
     if module:
         try:
-            importlib.import_module(module)
-        except (ImportError, TypeError) as error:
-            raise InputError(
-                f"The simulator '{name}' cannot be imported ({error}). Write 'package.module:Id', "
-                "and install the module or put its folder on PYTHONPATH."
-            ) from error
+            load_name(f"{module}:__name__")
+        except InputError as error:
+            raise InputError(f"The simulator '{name}' cannot be imported. {error}") from error
     if env_id not in gymnasium.registry:
         raise unknown("simulator", env_id, [*other_names, *gymnasium.registry])
     return env_id

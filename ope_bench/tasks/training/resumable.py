@@ -83,7 +83,7 @@ def _train_part(task: Task, simulator: Control, starts: np.ndarray, saved: dict[
     plan, began = task.training, time.process_time()
     seed, is_ppo = mix(plan.seed, saved["steps"]), plan.algorithm == "ppo"
     env = ControlEnv(simulator, plan, starts, seed)
-    scaled = VecNormalize(
+    scaled: Any = VecNormalize(
         env, norm_reward=is_ppo, clip_obs=np.inf, gamma=plan.settings.get("gamma", task.gamma)
     )
     agent = make_agent(task, scaled, seed, optimizer_kwargs={"fused": True})
