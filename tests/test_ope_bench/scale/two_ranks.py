@@ -44,8 +44,8 @@ class JoinedBatch(Callback):
     def __init__(self):
         self.errors, self.orders, self.randperm = [], [], torch.randperm
 
-    def noting_randperm(self, count):
-        self.orders.append(self.randperm(count))
+    def noting_randperm(self, count, **options):
+        self.orders.append(self.randperm(count, **options))
         return self.orders[-1]
 
     def on_train_batch_start(self, trainer, method, batch, index):
