@@ -63,14 +63,18 @@ def step_weights(weights: Tensor, log: Log, normalise: bool) -> Tensor:
     return (weights - log_totals(weights, log)[:, log.times]).exp().nan_to_num(nan=0.0)
 
 
+def sizes_and_means(weights: Tensor, log: Log) -> tuple[Tensor, Tensor]:
+    """Each (policies, times): the effective number of episodes, and the weights' mean."""
+    totals = log_totals(weights, log)
+    return (2 * totals - log_totals(2 * weights, log)).exp().nan_to_num(nan=0.0), totals.exp() / log.episodes
+
+
 def thin_sample(weights: Tensor, problem: Problem, whole_episodes: bool = False) -> list[list[str]]:
     """For each policy, a warning if the weights cannot be trusted once most of the value is in."""
     log = problem.log
-    totals = log_totals(weights, log)
-    time = totals.shape[1] if whole_episodes else math.ceil(problem.spec.effective_horizon)
-    time = min(time, totals.shape[1], problem.horizon or time)
-    sizes = (2 * totals - log_totals(2 * weights, log))[:, time - 1].exp().nan_to_num(nan=0.0)
-    means = totals[:, time - 1].exp() / log.episodes
+    sizes, means = sizes_and_means(weights, log)
+    time = sizes.shape[1] if whole_episodes else math.ceil(problem.spec.effective_horizon)
+    time = min(time, sizes.shape[1], problem.horizon or time)
     enough = max(min(FEW_EPISODES, log.episodes / 2), FEW_SHARE * log.episodes)
 
     def doubts(size: float, mean: float) -> list[str]:
@@ -81,7 +85,7 @@ def thin_sample(weights: Tensor, problem: Problem, whole_episodes: bool = False)
             return [f"{start} their mean is {mean:.2g}, not 1. The log misses much of what this policy does."]
         return []
 
-    return list(map(doubts, sizes.tolist(), means.tolist()))
+    return list(map(doubts, sizes[:, time - 1].tolist(), means[:, time - 1].tolist()))
 
 
 def _grouped_logsumexp(terms: Tensor, groups: Tensor, count: int) -> Tensor:

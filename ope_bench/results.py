@@ -2,10 +2,10 @@
 
 import csv
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from datamodules.errors import InputError, unknown
 from datamodules.storage import replacing
@@ -15,6 +15,8 @@ from ope_bench.traces import KEY_COLUMNS, Key, Trace, read_traces, write_traces
 FORMAT_VERSION = 1
 STATUSES = ("ok", "diverged", "not_applicable", "failed")
 TRUSTS = ("high", "medium", "low")
+
+Record = TypeVar("Record")
 
 
 @dataclass(frozen=True)
@@ -86,16 +88,23 @@ def write_folder(results: Iterable[Result], folder: Path) -> None:
 
 def read_results(path: Path) -> list[Result]:
     """Read results.csv. Unknown columns are ignored, and those after `seconds` may be absent."""
+    return read_records(path, _FLOATS, _result)
+
+
+def read_records(
+    path: Path, floats: Iterable[str], record: Callable[[dict[str, str], str], Record]
+) -> list[Record]:
+    """A record from each row and the file's decimal mark, which the columns of `floats` show."""
     rows = dict(read_rows(path))
-    numbers = "".join(row.get(name, "") for row in rows.values() for name in _FLOATS)
+    numbers = "".join(row.get(name, "") for name in floats for row in rows.values())
     decimal_mark = "," if numbers.count(",") > numbers.count(".") else "."
-    results = []
+    records = []
     for line, row in rows.items():
         try:
-            results.append(_result(row, decimal_mark))
+            records.append(record(row, decimal_mark))
         except InputError as error:
             raise InputError(f"{path}, line {line}: {error}") from None
-    return results
+    return records
 
 
 def merge_results(folders: Sequence[Path]) -> tuple[list[Result], list[str]]:

@@ -10,7 +10,7 @@ from lightning_modules.auto import errors
 from lightning_modules.auto.opinion import Opinion
 from lightning_modules.doubly_robust import WDR
 from lightning_modules.lower_bound import true_weights
-from lightning_modules.weights import FEW_EPISODES, log_totals, step_weights, thin_sample
+from lightning_modules.weights import FEW_EPISODES, sizes_and_means, step_weights, thin_sample
 
 MISSING_SHARE = 0.1
 
@@ -43,11 +43,9 @@ def from_weights(wdr: WDR, q: Opinion) -> Opinion | None:
 
 def _stay_sound(wdr: WDR, weights: Tensor) -> Tensor:
     """For each policy, whether its weights are spread out and average about 1 at every time that counts."""
-    log = wdr.problem.log
     counted = slice(wdr.spec.horizon or math.ceil(5 * wdr.spec.effective_horizon))
-    totals, squares = (log_totals(each, log)[:, counted] for each in (weights, 2 * weights))
-    are_spread = (2 * totals - squares).exp() >= FEW_EPISODES
-    return (are_spread & ((totals.exp() / log.episodes - 1).abs() < MISSING_SHARE)).all(dim=1)
+    sizes, means = sizes_and_means(weights, wdr.problem.log)
+    return ((sizes >= FEW_EPISODES) & ((means - 1).abs() < MISSING_SHARE))[:, counted].all(dim=1)
 
 
 def _past_limits(wdr: WDR, shares: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from datamodules.errors import InputError, unknown
 from ope_bench import sheets
-from ope_bench.results import read_rows
+from ope_bench.results import read_records, read_rows
 
 FORMAT_VERSION = 1
 STATUSES = ("ok", "failed")
@@ -78,16 +78,7 @@ def holds_outcomes(path: Path) -> bool:
 
 
 def read_results(path: Path) -> list[Outcome]:
-    rows = dict(read_rows(path))
-    numbers = "".join(row.get(name, "") for row in rows.values() for name in _NUMBERS)
-    decimal_mark = "," if numbers.count(",") > numbers.count(".") else "."
-    outcomes = []
-    for line, row in rows.items():
-        try:
-            outcomes.append(_outcome(row, decimal_mark))
-        except InputError as error:
-            raise InputError(f"{path}, line {line}: {error}") from None
-    return outcomes
+    return read_records(path, _NUMBERS, _outcome)
 
 
 def _outcome(row: dict[str, str], decimal_mark: str) -> Outcome:
