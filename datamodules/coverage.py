@@ -1,4 +1,4 @@
-"""Warnings about policies that do what the log never shows. They hold for every estimator."""
+"""Warnings about what a log never shows: actions that policies take, and the outcomes of last steps."""
 
 from torch import Tensor
 

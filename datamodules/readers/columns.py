@@ -1,7 +1,8 @@
 """Checks on a log's columns. Each fault names the array, the row and the mend; `load_log` adds the file."""
 
 import difflib
-from collections.abc import Mapping, Sized
+import re
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,11 @@ from datamodules.spaces import ActionSpace, Box, Discrete, guess_action_space
 from datamodules.text import listed
 
 ROUNDING = 1e-5  # a certain action's log-probability may come out this far above 0
+LOOKALIKES = {  # names that are not read, for what a log may lack
+    "terminated": r"(is_)?(done|terminal|terminated|termination)s?",
+    "truncated": r"(is_)?(trunc|time_?out|time_?limit|censor).*",
+    "action_prob": r"(.*_)?(propensity.*|pscore|probs?|probabilit(y|ies)|logp(robs?)?)",
+}
 
 
 def require(arrays: Mapping[str, Any], key: str, prefix: str = "") -> Any:
@@ -23,6 +29,10 @@ def require(arrays: Mapping[str, Any], key: str, prefix: str = "") -> Any:
     nearest = difflib.get_close_matches(key, [name for name in names if name != f"next_{key}"], 1, 0.75)
     mend = f"Add it, or rename '{nearest[0]}' if that is it." if nearest else "Add it."
     raise InputError(f"The array '{prefix}{key}' is missing (found: {listed(names) or 'nothing'}). {mend}")
+
+
+def lookalikes(role: str, names: Iterable[Any]) -> list[str]:
+    return [name for name in map(str, names) if re.fullmatch(LOOKALIKES[role], name.lower())]
 
 
 def refuse_rows(name: str, values: np.ndarray, wrong: np.ndarray, mend: str) -> None:

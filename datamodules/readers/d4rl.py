@@ -11,7 +11,7 @@ from datamodules.errors import InputError
 from datamodules.frames import Frames, Observations, keys
 from datamodules.log import Log, Places
 from datamodules.readers import columns
-from datamodules.readers.endings import find_episodes
+from datamodules.readers.endings import doubt_double_flags, find_episodes
 from datamodules.readers.frame_cache import FrameCache
 from datamodules.readers.observations import read_observations
 from datamodules.readers.options import Options
@@ -54,6 +54,8 @@ def read_d4rl(arrays: Mapping[str, Any], options: Options, format: str, files: S
         breaks = breaks_between(keys(observations), keys(successors))
 
     episodes = find_episodes(len(rewards), terminals, timeouts, breaks, options, Places())
+    found = {"terminated": terminals, "truncated": timeouts, "action_prob": log_probs}
+    overlooked = _overlooked(arrays, [role for role, array in found.items() if array is None])
     log = Log.from_steps(
         observations,
         actions,
@@ -64,9 +66,19 @@ def read_d4rl(arrays: Mapping[str, Any], options: Options, format: str, files: S
         action_space=space,
         log_probs=log_probs,
         format=format,
-        warnings=tuple(episodes.warnings),
+        warnings=(*overlooked, *episodes.warnings, *doubt_double_flags(terminals, timeouts)),
     )
     return log if successors is None else without_resets(log)
+
+
+def _overlooked(arrays: Mapping[str, Any], lacking: list[str]) -> list[str]:
+    """Warnings about unread arrays that seem to hold what the log lacks."""
+    keys = {"terminated": "terminals", "truncated": "timeouts", "action_prob": "action_log_probs"}
+    return [
+        f"The array '{name}' was not read. If it is the log's '{keys[role]}', store it as that."
+        for role in lacking
+        for name in columns.lookalikes(role, arrays)
+    ]
 
 
 def _optional(arrays: Mapping[str, Any], path: str) -> Any:

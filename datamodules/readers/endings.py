@@ -99,6 +99,18 @@ def any_flag(rows: int, *flags: Flags) -> np.ndarray:
     return np.logical_or.reduce([np.zeros(rows, bool), *(each for each in flags if each is not None)])
 
 
+def doubt_double_flags(terminals: Flags, timeouts: Flags) -> list[str]:
+    """Both flags can meet on a step by chance, but hardly at every time limit."""
+    if terminals is None or timeouts is None or timeouts.sum() < 3:
+        return []
+    if terminals.all() or not terminals[timeouts].all():
+        return []
+    return [
+        f"All {timeouts.sum()} time-outs are also marked as terminated, so values stop there. If that flag "
+        "is Gym's 'done', which a time limit sets too, clear it on those rows."
+    ]
+
+
 def _doubt_terminals(lengths: np.ndarray, terminated: np.ndarray) -> list[str]:
     longest = lengths.max()
     at_longest = (lengths[terminated] == longest).sum()

@@ -13,6 +13,7 @@ from datamodules.frames import Frames
 from datamodules.log import Log
 from datamodules.readers import columns
 from datamodules.readers.containers import Hdf5Group, open_hdf5
+from datamodules.readers.endings import doubt_double_flags
 from datamodules.readers.episodes import Episode, join_episodes
 from datamodules.readers.frame_cache import FrameCache
 from datamodules.readers.limits import Allowance
@@ -68,7 +69,7 @@ def _read(
 ) -> Log:
     spaces = {column: _space(metadata, f"{column[:-1]}_space") for column in ("observations", "actions")}
     coding = ActionCoding(spaces["actions"])
-    episodes, flagged_early, kept_bytes = [], [], 0
+    episodes, flags, flagged_early, kept_bytes = [], [], [], 0
     for name, arrays in stored:
         observations, actions = (
             decode(f"{name}/{column}", columns.require(arrays, column, f"{name}/"), space, allowance)
@@ -95,6 +96,7 @@ def _read(
             )
         if (early := (terminations | truncations)[:-1]).any():
             flagged_early.append(f"row {early.argmax()} of {name}")
+        flags.append(np.stack([terminations, truncations]))
         episodes.append(Episode(name, observations, actions, rewards.copy(), bool(terminations[-1])))
         if isinstance(observations, Frames):  # the episode's images have left memory
             allowance.used = kept_bytes = kept_bytes + actions.nbytes + rewards.nbytes
@@ -104,7 +106,7 @@ def _read(
             f"The dataset declares {metadata['total_episodes']} episodes, but holds {len(episodes)}. "
             "Download it again, or mend 'total_episodes' in metadata.json."
         )
-    warnings = []
+    warnings = doubt_double_flags(*np.hstack(flags))
     if flagged_early:
         warnings.append(
             f"{len(flagged_early)} episodes go on after an end flag, first at {flagged_early[0]}. "

@@ -28,9 +28,9 @@ UNUSED_DISCOUNTS = (
     "{} discounts are neither 1 nor an episode's final 0, first at {}. They were not used: --gamma sets the "
     "discount."
 )
-REWARDED_RESETS = (
-    "{} reset rows have a reward, first {}, and it was left out. In this format a row holds the action and "
-    "reward that led to its observation: if yours follow it, move them a row down."
+USED_RESETS = (
+    "{} reset rows have a reward or an action, first {}, and it was left out. In this format a row holds the "
+    "action and reward that led to its observation: if yours follow it, move them a row down."
 )
 EXORL_REWARDS = (
     "ExORL's own loader recomputes rewards from 'physics'. The stored rewards were read: check that they are "
@@ -45,7 +45,7 @@ class Rows(NamedTuple):
     discounts: np.ndarray  # 0 where an episode terminated, and NaN if the file does not say
     firsts: np.ndarray  # resets: their action, reward and discount are dummies
     lasts: np.ndarray
-    rewarded_resets: np.ndarray
+    used_resets: np.ndarray  # those that seem to hold a step, and no dummies
 
 
 def has_time_steps(arrays: Mapping[str, Any]) -> bool:
@@ -67,7 +67,7 @@ def read_time_steps(files: Sequence[Path], options: Options) -> Log:
                 format = _format(arrays)
     space = _action_space(parts, files, options)
     observations = concatenate([part.observations for part in parts])
-    actions, rewards, discounts, firsts, lasts, rewarded_resets = map(
+    actions, rewards, discounts, firsts, lasts, used_resets = map(
         np.concatenate, list(zip(*parts, strict=True))[1:]
     )
     sizes = [len(part.rewards) for part in parts]
@@ -94,7 +94,7 @@ def read_time_steps(files: Sequence[Path], options: Options) -> Log:
     doubts = {
         STRAY_ROWS: np.repeat(~firsts[begins], counts),
         UNUSED_DISCOUNTS: unused_discounts,
-        REWARDED_RESETS: rewarded_resets,
+        USED_RESETS: used_resets,
     }
     warnings += [text.format(rows.sum(), place(rows.argmax())) for text, rows in doubts.items() if rows.any()]
     if format == "exorl":
@@ -140,8 +140,11 @@ def _read_rows(arrays: Mapping[str, Any], options: Options, cache: FrameCache) -
         columns.refuse_rows(
             "discount", discounts, (discounts < 0) | (discounts > 1), "Give 1, or 0 to terminate."
         )
-    rewarded_resets = firsts & (np.nan_to_num(np.ravel(arrays["reward"])) != 0)
-    return Rows(observations, actions, rewards, discounts, firsts, lasts, rewarded_resets)
+    # A dummy action may hold anything, so it counts only where the last rows hold the blanks.
+    telling = ["reward", "action"] if lasts.any() and not actions[lasts].any() else ["reward"]
+    stored = np.hstack([np.reshape(arrays[column], (len(firsts), -1)) for column in telling])
+    used_resets = firsts & np.nan_to_num(stored).any(axis=1)
+    return Rows(observations, actions, rewards, discounts, firsts, lasts, used_resets)
 
 
 def _marks(arrays: Mapping[str, Any], name: str, observations: Observations) -> tuple[np.ndarray, np.ndarray]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 
 from datamodules.checks import log_warnings
@@ -161,6 +162,30 @@ def flat(rows, **marks):
 def test_endings_of_flat_arrays(marks, options, lengths, terminated):
     log = load_log(flat(8, **marks), **options)
     assert (log.lengths.tolist(), log.terminated.tolist()) == (lengths, terminated)
+
+
+@pytest.mark.parametrize("format", ["arrays", "table", "minari"])
+def test_a_terminal_flag_at_every_time_limit_is_doubted(format, tmp_path, monkeypatch):
+    """Stable-Baselines3's buffers and old Gym code set `done` there too."""
+    log = random_log(0)
+    arrays = as_arrays(log)
+    arrays["terminals"] |= arrays["timeouts"]
+    monkeypatch.setattr("tests.test_datamodules.log_files.as_arrays", lambda _: arrays)
+    WRITERS["minari"](log, tmp_path / "log")
+    read = load_log({"arrays": arrays, "table": as_frame(log), "minari": tmp_path / "log"}[format])
+    assert read.terminated.all() and "All 3 time-outs are also marked as terminated" in read.warnings[0]
+
+
+def test_unread_flags_are_named():
+    arrays = flat(8, dones=[1, 4, 7])
+    assert (
+        "'dones' was not read. If it is the log's 'terminals'"
+        in load_log(arrays, episode_limit=3).warnings[0]
+    )
+    assert "'time_limits' was not" in load_log(flat(8, terminals=[7], time_limits=[3])).warnings[0]
+    frame = pd.DataFrame(arrays)
+    assert "--column terminated=dones" in load_log(frame, episode_limit=3).warnings[0]
+    assert load_log(frame.assign(episode=[*"aabbbccc"]), episode_limit=3).warnings == ()
 
 
 def test_no_transition_crosses_episodes():

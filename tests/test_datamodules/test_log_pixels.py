@@ -147,6 +147,15 @@ def test_exorl_states_are_read_with_the_late_reward_moved_back(tmp_path):
     assert "recomputes rewards" in log.warnings[0]
 
 
+def test_actions_that_follow_their_observations_are_doubted(tmp_path):
+    """As in RLDS, whose arrays have the same names. A sparse reward does not show it."""
+    episodes = random_episodes()
+    for each in episodes:
+        each["action"][-1] = 0
+    (warning,) = load_log(write_drqv2(episodes, tmp_path / "log")).warnings
+    assert "3 reset rows have a reward or an action" in warning and "move them a row down" in warning
+
+
 def test_shorter_episodes_without_a_termination_ask_for_the_limit(tmp_path):
     folder = write_drqv2(random_episodes((5, 3, 5)), tmp_path / "log")
     log = load_log(folder)

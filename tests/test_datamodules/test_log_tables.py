@@ -120,6 +120,19 @@ def test_episode_names_are_text(read):
     assert read("\n".join([SHORT, *(f"{name},0,0,1" for name in names)]), endings="terminated").episodes == 5
 
 
+def test_a_code_is_one_category_throughout_a_long_file(read):
+    text = "obs_code,action,reward\n" + "008,0,1\n" * (2**18 + 1) + "V10,0,1\n"  # past pandas' first block
+    log = read(text, one_step=True, categorical="obs_code")
+    assert log.observation_names == ("obs_code=008", "obs_code=V10")
+
+
+def test_a_missing_next_observation_is_no_category(read):
+    text = "obs_ward,action,reward,terminated,next_obs_ward\neast,0,1,0,west\nwest,0,1,1,NA\n"
+    log = read(text)
+    assert (log.observation_names, log.complete.tolist()) == (("obs_ward=east", "obs_ward=west"), [False])
+    assert read(text.replace("east", "NA")).complete.tolist() == [True]
+
+
 def test_mapped_columns_codes_and_action_names(read):
     text = "Patient,Day,Lab b,Lab a,site,dose,outcome,died\nx,1,1,2,10,-1,0,0\nx,2,3,4,9,5,1,1\n"
     columns = {

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from datamodules.errors import InputError
 from datamodules.log import Places
@@ -66,6 +67,9 @@ def read_cells(text: bytes, header: Header, roles: Roles, options: Options) -> T
         frame = _parse(text, header, list(positions), roles["episode"], mark)
     except pd.errors.ParserError as error:  # the widths are right, so the last cell is what is open
         raise _unclosed(lines[-1]) from error
+    # pandas picks a type for each block of rows, so 008 may have become 8 in some of them.
+    if mixed := [index for index in positions if infer_dtype(frame[index]).startswith("mixed")]:
+        frame[mixed] = _parse(text, header, mixed, [positions[index] for index in mixed], mark)
     filled = frame.notna().any(axis=1).to_numpy()
     frame = frame if filled.all() else frame[filled].reset_index(drop=True)
     return Table(frame.rename(columns=positions), Places("line", lines[filled]), mark)

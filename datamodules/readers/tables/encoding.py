@@ -10,6 +10,7 @@ from datamodules.readers.columns import ROUNDING
 from datamodules.readers.limits import MAX_ACTION_COUNT, MAX_CATEGORIES, Allowance
 from datamodules.readers.options import Options, split_names
 from datamodules.readers.tables.cells import Table, in_order, label
+from datamodules.readers.tables.numerals import MISSING
 from datamodules.readers.tables.roles import Roles, column_key
 from datamodules.spaces import ActionSpace, Box, Discrete, guess_action_space
 from datamodules.text import listed
@@ -42,9 +43,9 @@ def read_features(table: Table, roles: Roles) -> Features:
         name, cells = group[0], list(zip(group, optional, strict=False))
         if name in roles["categorical"] or table.has_text(name):
             labelled = [table.labels(*each) for each in cells]
-            categories = _categories(
-                name, {text for _, labels in labelled for text in labels}, MAX_CATEGORIES
-            )
+            # An NA that only next observations hold is a blank, as R writes it.
+            later = {text for text in labelled[-1][1] if text.lower() not in MISSING}
+            categories = _categories(name, {*labelled[0][1], *later}, MAX_CATEGORIES)
             allowance.take(name, (len(table), len(group), len(categories)), 4)
             one_hot = np.vstack([np.eye(len(categories)), np.full(len(categories), np.nan)], dtype=np.float32)
             block = [one_hot[_renumbered(*each, categories)] for each in labelled]

@@ -9,7 +9,14 @@ import pandas as pd
 from datamodules.continuity import breaks_between, without_resets
 from datamodules.errors import InputError
 from datamodules.log import Log, Places
-from datamodules.readers.endings import Episodes, Flags, any_flag, find_episodes, label_episodes
+from datamodules.readers.endings import (
+    Episodes,
+    Flags,
+    any_flag,
+    doubt_double_flags,
+    find_episodes,
+    label_episodes,
+)
 from datamodules.readers.options import Options
 from datamodules.readers.tables.cells import Table
 from datamodules.readers.tables.delimited import find_header, read_cells
@@ -86,6 +93,7 @@ def _read(table: Table, keys: Sequence[str], roles: Roles, options: Options, for
             *overlooked(keys, roles),
             *order.warnings,
             *episodes.warnings,
+            *doubt_double_flags(terminals, timeouts),
             *features.warnings,
             *near_twins(roles["action"][0], actions.names),
         ),

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from datamodules.errors import InputError, unknown
+from datamodules.readers.columns import LOOKALIKES, lookalikes
 from datamodules.readers.limits import MAX_COLUMNS
 from datamodules.readers.options import Options, split_names
 from datamodules.text import listed, natural_order
@@ -25,10 +26,6 @@ DEFAULTS = {
     "obs": ("obs_*", "obs", "observation_*", "observation", "observations"),
 }
 SINGLE = ("episode", "step", "reward", "terminated", "truncated")
-LOOKALIKES = {
-    "truncated": r"(is_)?(trunc|time_?out|time_?limit|censor).*",
-    "action_prob": r"(.*_)?(propensity.*|pscore|probs?|probabilit(y|ies)|logp(rob)?)",
-}
 INDEX = re.compile(r"|unnamed:_[0-9]+|index|__index_level_[0-9]+__")
 
 Roles = dict[str, list[str]]  # also 'categorical', which is no role of its own
@@ -73,12 +70,15 @@ def find_roles(keys: Sequence[str], options: Options) -> Roles:
 def overlooked(keys: Sequence[str], roles: Roles) -> list[str]:
     """Warnings about unread columns that seem to hold what the log otherwise lacks."""
     unread = [key for key in keys if not any(key in group for group in roles.values())]
-    filled = roles | {"action_prob": roles["action_prob"] + roles["action_log_prob"]}
+    filled = roles | {
+        "terminated": roles["terminated"] + roles["episode"],  # named episodes need no flag to end them
+        "action_prob": roles["action_prob"] + roles["action_log_prob"],
+    }
     warnings = [
         f"The column '{key}' was not read. If it is the log's '{role}', give --column {role}={key}."
-        for role, pattern in LOOKALIKES.items()
-        for key in unread
-        if not filled[role] and re.fullmatch(pattern, key)
+        for role in LOOKALIKES
+        if not filled[role]
+        for key in lookalikes(role, unread)
     ]
     if not roles["obs"] and (features := [key for key in unread if not INDEX.fullmatch(key)]):
         warnings.append(
