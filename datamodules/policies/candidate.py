@@ -1,6 +1,7 @@
 """One view of any policy: it samples, scores actions, and explains itself when it does not fit the log."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -50,6 +51,11 @@ class Candidate:
             raise InputError(
                 f"Policy '{name}' is a {type(policy).__name__}, which cannot be called. "
                 "Give a function from a batch of observations to a distribution or to actions."
+            )
+        if layer := _layer_in_training(getattr(policy, "__self__", policy)):
+            raise InputError(
+                f"Policy '{name}' has a {layer} in training mode, which changes how it acts. "
+                "Call eval() on its network first."
             )
         self.name, self.policy, self.space = name, policy, space
 
@@ -163,6 +169,12 @@ class Candidate:
 
     def _misfit(self, fault: str, mend: str) -> InputError:
         return InputError(f"Policy '{self.name}' {fault}, but the log has {self.space}. {mend}")
+
+
+def _layer_in_training(network: object) -> str | None:
+    layers = network.modules() if isinstance(network, torch.nn.Module) else ()
+    kinds = (type(layer).__name__ for layer in layers if layer.training)
+    return next((kind for kind in kinds if re.fullmatch(r"\w*(Dropout|BatchNorm)(\dd)?", kind)), None)
 
 
 def _why_no_density(output: Distribution | Tensor, most_clipped: float) -> str | None:

@@ -1,5 +1,6 @@
 """Reads what a network returns as actions or as a distribution. Where that is in doubt, the user says."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -61,10 +62,20 @@ def _by_name(outputs: Any) -> dict[str, Tensor]:
 
 
 def _gaussian(outputs: dict[str, Tensor], kind: str) -> Distribution:
-    parts = [outputs[name] for name in ("mean", "log_std") if name in outputs]
-    parts = parts if len(parts) == 2 else list(outputs.values())
-    mean, log_std = parts[:2] if len(parts) > 1 else parts[0].chunk(2, dim=-1)
+    names = ["mean", "log_std"] if outputs.keys() >= {"mean", "log_std"} else list(outputs)
+    if len(names) > 2 or (len(names) == 2 and _are_misnamed(*names)):
+        raise InputError(
+            f"Its outputs are {', '.join(names)}. Give two, the means and then the log standard deviations, "
+            "or name those 'mean' and 'log_std'."
+        )
+    mean, log_std = map(outputs.__getitem__, names) if len(names) == 2 else outputs[names[0]].chunk(2, dim=-1)
     if kind == "gaussian":
         return Independent(Normal(mean, log_std.exp(), validate_args=False), 1, validate_args=False)
     ones = mean.new_ones(mean.shape[-1])
     return TanhNormal(mean, log_std.exp(), -ones, ones)
+
+
+def _are_misnamed(mean: str, log_std: str) -> bool:
+    """Whether the first speaks of a spread, or the second of another one than a log deviation."""
+    rest = re.sub("log_?(std|sigma|scale)", "", log_std)
+    return re.search(r"std|sigma|scale(?!d)|var", f"{mean} {rest}") is not None

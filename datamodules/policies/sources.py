@@ -15,6 +15,7 @@ from datamodules.policies.formats import PROGRAM_SUFFIXES, read_policy
 from datamodules.policies.outputs import Interpreted
 from datamodules.policies.programs import load_callable
 from datamodules.policies.variations import Varied, uniform_policy
+from datamodules.text import natural_order
 
 __all__ = ["load_callable", "load_policies", "load_policy"]
 
@@ -114,7 +115,7 @@ def _load_folder(folder: Path, log: Log | None, options: dict[str, Any]) -> dict
         if len(files) > MAX_FOLDER_POLICIES:
             raise InputError(f"{folder}: It has over {MAX_FOLDER_POLICIES:,} checkpoints. Name a part of it.")
     policies, passed = {}, []
-    for file in sorted(files, key=_natural_order):
+    for file in sorted(files, key=lambda file: natural_order(str(file))):
         try:
             policies[file] = load_policy(file, log, **options)
         except PassedOver as reason:
@@ -182,8 +183,3 @@ def _is_on_disk(source: str) -> bool:
 
 def _exists(text: str) -> bool:
     return os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111 (pathlib raises for odd names)
-
-
-def _natural_order(path: Path) -> list[int | str]:
-    """`step_2` comes before `step_10`."""
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]

@@ -69,6 +69,15 @@ def test_a_misfit_is_explained(policy, space, message):
         Candidate("a", policy, space).sample(STATES)
 
 
+@pytest.mark.parametrize("layer", [torch.nn.Dropout(), torch.nn.BatchNorm1d(1)])
+def test_a_network_that_acts_otherwise_in_training_must_be_in_eval_mode(layer):
+    network = torch.nn.Sequential(layer)
+    for policy in (network, network.forward, load_policy(network, noise=0.1)):
+        with pytest.raises(InputError, match=rf"{type(layer).__name__} in training mode.*eval\(\)"):
+            Candidate("a", policy, LINE)
+    torch.testing.assert_close(Candidate("a", network.eval(), LINE).sample(STATES + 1), STATES + 1)
+
+
 @pytest.mark.parametrize(
     ("options", "expected"),
     [

@@ -130,6 +130,14 @@ def test_outputs_are_read_by_name_or_on_request_and_never_guessed(tmp_path):
     torch.testing.assert_close(load_policy(pair, output="gaussian")(BATCH).stddev, BATCH.exp())
 
 
+@pytest.mark.parametrize("names", ["action mu log_sigma", "log_sigma mu", "mean std", "mu log_var"])
+def test_outputs_that_are_no_mean_and_log_deviation_are_refused(tmp_path, names):
+    with pytest.raises(InputError, match="the means and then the log standard deviations"):
+        load_policy(write_onnx(tmp_path / "a", "N", *names.split()), output="gaussian")(BATCH)
+    policy = load_policy(write_onnx(tmp_path / "b", "N", "mu", "log_sigma"), output="gaussian")
+    torch.testing.assert_close(policy(BATCH).stddev, BATCH.exp())
+
+
 def test_programs_run_only_when_they_are_known_as_such(tmp_path, caplog):
     network = nn.Linear(2, 3)
     torch.jit.save(torch.jit.script(network), tmp_path / "script.pt")

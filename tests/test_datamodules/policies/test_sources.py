@@ -109,6 +109,14 @@ def test_a_table_of_numbered_states_needs_no_row_for_an_ending(observations):
     )
 
 
+def test_a_table_reads_the_stream_that_policies_read():
+    log = chain(np.arange(3)).with_policy_observations(np.array([5, 6]), np.array([6, 7]))
+    with pytest.raises(InputError, match="no row for state=5"):
+        table_chances("state,0,1\n0,1,0\n1,0,1", log)
+    Path("policy.csv").write_text("state,0,1\n5,1,0\n6,0,1")
+    assert load_policy("policy.csv", log)(torch.tensor([5, 6])).probs.tolist() == [[1, 0], [0, 1]]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
