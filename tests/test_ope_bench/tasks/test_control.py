@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 
 from datamodules.errors import InputError
+from datamodules.policies.candidate import Candidate
 from ope_bench.tasks.pixels.simulator import PixelControl
+from ope_bench.tasks.rollouts import discounted_returns
 from ope_bench.tasks.simulators.control import Control
 from ope_bench.tasks.simulators.control_rules import RULES
+from ope_bench.tasks.task import load_task
 
 
 def dm_control(name, seed):
@@ -38,6 +41,15 @@ def test_steps_are_dm_controls_own(name):
         assert rewards[0] == pytest.approx(first.reward + step.reward, rel=1e-9, abs=0)
         total += rewards[0]
     assert total > 0
+
+
+def test_a_repeated_action_sums_its_rewards_and_is_discounted_once(monkeypatch):
+    """A reward of 1 for each of dm_control's 1,000 steps is worth 200 (1 − 0.99⁵⁰⁰)."""
+    monkeypatch.setattr(RULES["cartpole_swingup"], "reward", lambda _, now: np.ones(len(now["qpos"])))
+    task, simulator = load_task("cartpole_swingup"), PixelControl("cartpole_swingup")
+    still = Candidate("still", lambda states: 0 * states[:, :1], simulator.action_space)
+    steps, rng = task.dataset("logger").time_limit, np.random.default_rng(0)
+    assert discounted_returns(simulator, still, 1, task.gamma, steps, rng) == pytest.approx(198.686, abs=5e-4)
 
 
 def test_a_full_ease_stands_the_humanoid_up():
