@@ -22,5 +22,5 @@ def seeded(*parts: int | str) -> Iterator[None]:
 def reseed(device: torch.device, *parts: int | str) -> None:
     """Seed the global generators of the CPU and of one device: quick enough for every training step."""
     torch.default_generator.manual_seed(mix(*parts))
-    if device.type != "cpu":
+    if device.type not in ("cpu", "meta"):
         torch.get_device_module(device).manual_seed(mix(*parts))

@@ -9,31 +9,12 @@ import torch
 from torch import Tensor
 
 from datamodules.frames import Frames, Observations, block_rows
+from datamodules.images import Images
 from datamodules.log import Log
 from datamodules.seeding import mix
 
 CHUNK = 8192
 IMAGE_CHUNK = 256
-
-
-class Images:
-    """Stands in for a tensor of all a log's images. Only the rows asked for come to the device."""
-
-    dtype = torch.uint8
-
-    def __init__(self, frames: Frames, device: torch.device) -> None:
-        self.frames, self.device, self.shape = frames, device, torch.Size(frames.shape)
-
-    def __len__(self) -> int:
-        return len(self.frames)
-
-    def __getitem__(self, rows: Tensor | slice | int) -> Tensor:
-        images = self.frames[rows.cpu().numpy() if isinstance(rows, Tensor) else rows]
-        return torch.from_numpy(images).to(self.device)
-
-    def split(self, size: int) -> Iterator[Tensor]:
-        return (self[first : first + size] for first in range(0, len(self), size))
-
 
 Pool = Tensor | Images
 

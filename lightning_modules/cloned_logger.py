@@ -1,6 +1,7 @@
 """The logging policy's probabilities: as logged, or else cloned from its actions."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -59,7 +60,7 @@ class ClonedLogger(ImageStage):
 
     def inside(self, actions: Tensor) -> Tensor:
         """Logged actions, moved off the ends of their range, where a squashed policy has no density."""
-        return actions if self.spec.action_count else move_inside(actions, *self._bounds())
+        return actions if self.spec.action_count else move_inside(actions, *self._bounds)
 
     def warnings(self) -> list[str]:
         if self.spec.has_probabilities:
@@ -72,25 +73,27 @@ class ClonedLogger(ImageStage):
             return Categorical(logits=outputs, validate_args=False)
         mean, spread = outputs.chunk(2, dim=1)
         std = (3.5 * tanh(spread / 2 + 0.4) - 1.5).exp()  # from e⁻⁵ to e²
-        if self._is_squashed():
-            return TanhNormal(mean, std, *self._bounds())
+        if self._is_squashed:
+            return TanhNormal(mean, std, *self._bounds)
         scale = self.features.action_scale
         return Independent(Normal(scale.undo(mean), std * scale.std, validate_args=False), 1, False)
 
-    def _bounds(self) -> tuple[Tensor, Tensor]:
+    @cached_property
+    def _bounds(self) -> list[Tensor]:
         """The declared ones where they hold the actions, and else the range seen."""
         space: Any = self.problem.log.action_space
         assert isinstance(space, Box)
         seen = self.features.action_scale
         low, high = seen.low.new_tensor(space.low), seen.high.new_tensor(space.high)
         constant = (seen.low == seen.high).float()
-        return (
+        return [
             low.minimum(seen.low).where(low.isfinite(), seen.low - constant),
             high.maximum(seen.high).where(high.isfinite(), seen.high + constant),
-        )
+        ]
 
+    @cached_property
     def _is_squashed(self) -> bool:
-        low, high = self._bounds()
+        low, high = self._bounds
         sample = self.problem.data.actions[:: math.ceil(self.problem.log.steps / 2048)]
         places = (sample - low) / (high - low)
         at_ends = ((places - 0.5).abs() > 0.499).sum(dim=0) - 2  # the extremes themselves say nothing

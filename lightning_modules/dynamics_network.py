@@ -67,7 +67,8 @@ class DynamicsNetwork(nn.Module):
             representation = torch.cat([representation, action_features], dim=2)
         outputs = self.decoder(representation)
         if self.heads > 1:
-            outputs = outputs.unflatten(2, (self.heads, -1))[:, torch.arange(len(actions)), actions]
+            rows = torch.arange(len(actions), device=actions.device)
+            outputs = outputs.unflatten(2, (self.heads, -1))[:, rows, actions]
         reward, change, log_variance, logits = outputs.split(self.sizes, dim=2)
         return Prediction(reward, change, _above_floor(log_variance), logits)
 

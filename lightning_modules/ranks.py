@@ -63,3 +63,9 @@ def joined_over_ranks(local: Tensor, dim: int) -> Tensor:
     own = local if local.is_floating_point() else local.long()
     parts = [own if rank == distributed.get_rank() else torch.zeros_like(own) for rank in range(_count())]
     return _Sum.apply(torch.cat(parts, dim)).to(local.dtype)
+
+
+def uniform_rows(count: int, shape: Sequence[int], device: torch.device) -> Tensor:
+    """This rank's `count` rows of one draw for all the ranks, whose generators must be seeded alike."""
+    first = 0 if _count() == 1 else count * distributed.get_rank()
+    return torch.rand(count * _count(), *shape, device=device)[first : first + count]

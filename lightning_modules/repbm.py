@@ -59,7 +59,8 @@ class RepBM(Model):
     def loss(self, batch: Batch) -> Tensor:
         time = np.random.default_rng([self.problem.seed, self.steps_done]).integers(len(self._steps_by_time))
         steps = self._steps_by_time[time]  # the same time step on every rank
-        batch = self.problem.data[steps[torch.randperm(len(steps))[: self.step_batch_size]]]
+        picks = torch.randperm(len(steps), device=steps.device)[: self.step_batch_size]
+        batch = self.problem.data[steps[picks]]
         weights, factual, counterfactual = (
             each[:, batch.steps].repeat_interleave(self.dynamics.ensemble, dim=0) for each in self._groups
         )

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from datamodules.seeding import mix
+from datamodules.seeding import reseed
 from datamodules.sequences import windows_from
 from datamodules.transitions import Batch, Pool
 from lightning_modules.dreamer.checks import replay_warnings
@@ -17,6 +17,7 @@ from lightning_modules.dreamer.imagination import Imagination, Starts
 from lightning_modules.dreamer.rssm import gumbel
 from lightning_modules.dreamer.world import World
 from lightning_modules.estimator import Estimator
+from lightning_modules.ranks import uniform_rows
 from lightning_modules.simulation import rollout_length
 from lightning_modules.stage import require
 
@@ -127,13 +128,9 @@ class Dreamer(Estimator):
         return values.mean(dim=1), [[*shared, *own] for own in warnings]
 
     def _noise(self, steps: Tensor) -> Tensor:
-        """Each window has a seed of its own, so its noise is the same on whichever rank draws it."""
-        shape, generator = (self.length + 1, *self.world.rssm.latent_shape), torch.Generator(steps.device)
-        seeds = (mix(self.problem.seed, self.purpose, self.steps_done, step) for step in steps.tolist())
-        drawn = [
-            torch.rand(shape, generator=generator.manual_seed(seed), device=steps.device) for seed in seeds
-        ]
-        return gumbel(torch.stack(drawn, dim=1))
+        reseed(steps.device, self.problem.seed, self.purpose, "latents", self.steps_done)
+        shape = (self.length + 1, *self.world.rssm.latent_shape)
+        return gumbel(uniform_rows(len(steps), shape, steps.device).transpose(0, 1))
 
     def _rollouts(self) -> int:
         return self.rollouts or min(max(256, ROLLOUT_STEPS // rollout_length(self.problem)), 4096)

@@ -53,7 +53,6 @@ class ImageCodec(nn.Module):
     high: Tensor
     pixel_std: Tensor
     outline_std: Tensor
-    newest: Tensor  # the channels of one frame
 
     def __init__(
         self, shape: tuple[int, ...], channels: int, stride: int, width: int, feature_size: int
@@ -83,14 +82,20 @@ class ImageCodec(nn.Module):
         self.register_buffer("high", torch.full(self.shape, 255, dtype=torch.uint8))
         self.register_buffer("pixel_std", torch.tensor(1.0))
         self.register_buffer("outline_std", torch.tensor(1.0))
-        self.register_buffer("newest", torch.tensor(depth))
+        self.newest = depth  # the channels of one frame: no buffer, so that no step waits for the device
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self.newest)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.newest = int(state)
 
     @torch.no_grad()
     def calibrate(self, data: Transitions) -> None:
         """Find the size of a frame, and the pixels' means, spread and ranges."""
         pool, size = data.observations, chunk_size(data.observations)
         followed = _some(data.rows[data.has_next], size)
-        self.newest.fill_(frame_channels(self._shaped(pool[followed]), self._shaped(pool[followed + 1])))
+        self.newest = frame_channels(self._shaped(pool[followed]), self._shaped(pool[followed + 1]))
 
         rows = _some(torch.arange(len(pool), device=followed.device), MOST_CALIBRATION_ROWS)
         total, low, high = 0 * self.mean.double(), 0 * self.low + 255, 0 * self.high
@@ -117,7 +122,7 @@ class ImageCodec(nn.Module):
 
         Overshooting a pixel that is at an end of its range is free, so a plain background decodes exactly.
         """
-        painted, frames = self._paint(features), self._shaped(observations)[:, -int(self.newest) :].float()
+        painted, frames = self._paint(features), self._shaped(observations)[:, -self.newest :].float()
         is_wrong = self._clipped(painted.detach()).sub_(frames).sign_().abs_()
         errors = (painted - frames) * is_wrong.div_(self.pixel_std)
         in_outline = (self.outline(errors) / self.outline_std).square().mean(dim=1)
@@ -130,7 +135,7 @@ class ImageCodec(nn.Module):
 
     def _paint(self, features: Tensor) -> Tensor:
         """Frames, in pixel values. The painter is built for a whole stack, so part of it idles."""
-        count, maps = int(self.newest), self.decoder(_channels_last(self.expander(features)))
+        count, maps = self.newest, self.decoder(_channels_last(self.expander(features)))
         weight, bias = (each[: count * self.stride**2] * self.pixel_std for each in self.painter.parameters())
         patches = functional.conv2d(maps, weight, bias, padding=self.painter.padding).contiguous()
         frames = functional.pixel_shuffle(patches, self.stride)

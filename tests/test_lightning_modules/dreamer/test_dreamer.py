@@ -71,7 +71,7 @@ def flipping(images):
 
 
 def test_toy_far_beyond_its_three_step_episodes():
-    estimates = fitted(toy(), leaning(0.8), lambda states: 1 - states, steps=200).estimate()
+    estimates = fitted(toy(), leaning(0.8), lambda states: 1 - states, steps=300).estimate()
     assert [each.value for each in estimates] == pytest.approx([7.2, FLIPPING_VALUES[0]], rel=0.02)
     assert [own_warnings(each) for each in estimates] == ["", ""]
 

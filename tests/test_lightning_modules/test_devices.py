@@ -1,0 +1,93 @@
+"""What can be checked of the GPU path without one. Torch's `meta` device has no values to give the host."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from datamodules.frames import Frames
+from datamodules.images import Images
+from datamodules.log import Log
+from datamodules.problem import Problem
+from lightning_modules import Estimator
+from ope_bench import conf_files
+from ope_bench.estimators import make
+from tests.known_problems import GAMMA, always, pushing
+
+META = torch.device("meta")
+
+
+def everything_fits():
+    return mock.patch("datamodules.images.has_room", return_value=True)
+
+
+def problem_of(kind):
+    rng, steps = np.random.default_rng(0), 240
+    if kind == "images":
+        observations = rng.integers(256, size=(steps, 3, 8, 8), dtype=np.uint8)
+    else:
+        observations = rng.random((steps, 10))
+    actions = rng.integers(2, size=steps) if kind == "discrete" else rng.random((steps, 1))
+    log = Log.from_steps(observations, actions, rng.random(steps), np.full(12, 20), np.arange(12) % 2 == 0)
+    policy = always(1) if kind == "discrete" else pushing(0.3)
+    return Problem(log, {"a": lambda observations: policy(torch.zeros(len(observations), 1))}, GAMMA)
+
+
+class OneDevice(TorchDispatchMode):
+    """As on a GPU, only single numbers may come from the host."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        tensors = [each for each in tree_leaves([args, kwargs, result]) if isinstance(each, torch.Tensor)]
+        assert len({each.device for each in tensors if each.ndim}) <= 1, f"{function} copies from the host"
+        return result
+
+
+def move(holder):
+    """Its own tensors, and those that its first step has cached."""
+    for name, held in vars(holder).items():
+        if isinstance(held, torch.Tensor | list) and name != "_hparams":
+            vars(holder)[name] = tree_map_only(torch.Tensor, lambda tensor: tensor.to(META), held)
+        elif isinstance(held, Images):
+            move(held)
+
+
+def step(stage, data):
+    stage.before_step()
+    picks = torch.randint(len(data.usable), (16,), device=data.usable.device)
+    loss = stage.loss(data[data.usable[picks]])
+    loss.backward()
+    stage.steps_done += 1
+    return loss
+
+
+@pytest.mark.parametrize("kind", ["discrete", "continuous", "images"])
+@pytest.mark.parametrize("name", conf_files.shipped("estimator"))
+def test_no_step_waits_for_the_host(name, kind):
+    with everything_fits():
+        estimator, problem = make(name, {}, Estimator), problem_of(kind)
+    if any(estimator.refusals(problem)):
+        pytest.skip("it does not apply")
+    estimator.attach(problem)
+    estimator.plan()
+    stages = [stage for stage in estimator.all_stages() if stage.wanted_steps()]
+    for stage in stages:
+        step(stage, problem.data)
+    estimator.zero_grad()
+    for holder in (problem, problem.data, *estimator.to(META).all_stages()):
+        move(holder)
+    with OneDevice():
+        assert all(step(stage, problem.data).is_meta for stage in stages)
+
+
+@pytest.mark.parametrize("rows", [3, slice(2, 9, 3), torch.tensor([7, 0, 4]), torch.tensor([[1, 2], [9, 5]])])
+def test_frames_on_the_device_give_the_images_that_their_file_gives(rows):
+    pixels = np.random.default_rng(0).integers(256, size=(10, 3, 4, 5), dtype=np.uint8)
+    frames, device = Frames.of(pixels).stacked(3, np.arange(10) % 5 == 0), torch.device("cpu")
+    with everything_fits(), mock.patch("datamodules.frames.BLOCK_BYTES", 240):
+        kept = Images(frames, device)
+    assert kept.kept is not None
+    assert torch.equal(kept[rows], Images(frames, device)[rows])
