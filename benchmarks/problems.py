@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.distributions import Categorical, Normal
 
 from datamodules.log import Log
+from datamodules.problem import Problem
 from datamodules.readers import load_log
 from ope_bench.tasks.endings import ending_rule
 from ope_bench.tasks.logs import task_log
@@ -35,6 +36,13 @@ def task(name: str, seed: int) -> Known:
     log, truths = task_log(chosen, next(iter(chosen.datasets)), seed), true_values(chosen)
     values = [truth.value for truth in truths.values()]
     return Known(log, target_policies(chosen), chosen.gamma, values, ending_rule(chosen))
+
+
+def without_truths(name: str, seed: int) -> Problem:
+    """A task on its first log, for timings."""
+    chosen = load_task(name)
+    log = task_log(chosen, next(iter(chosen.datasets)), seed)
+    return Problem(log, target_policies(chosen), chosen.gamma, ending_rule(chosen), seed)
 
 
 def rare_endings(seed: int) -> Known:

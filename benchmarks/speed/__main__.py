@@ -1,0 +1,35 @@
+"""Prints the speed figures of docs/performance.md, in CPU seconds on one thread.
+
+python -m benchmarks.speed d3rlpy policies loops start-up --seed 0
+"""
+
+import argparse
+
+import torch
+
+from benchmarks.speed import against_d3rlpy, loops, many_policies, start_up
+
+PARTS = {
+    "d3rlpy": against_d3rlpy.measure,
+    "policies": many_policies.measure,
+    "loops": loops.measure,
+    "start-up": start_up.measure,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: all)")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    if strays := set(args.parts) - set(PARTS):
+        parser.error(f"There is no part {strays.pop()}. Give any of {', '.join(PARTS)}.")
+    torch.set_num_threads(1)
+    for part in args.parts or PARTS:
+        print(part)
+        for line in PARTS[part](args.seed):
+            print(f"  {line}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
