@@ -59,11 +59,11 @@ class TablePolicy:
 
 
 def read_table_policy(path: Path, log: Log | None) -> TablePolicy:
+    if log is not None and log.policy_observations is not None:
+        log = replace(log, observations=log.policy_observations, observation_names=())
     with reading(path):
         if log is None or not isinstance(log.action_space, Discrete):
             raise InputError("A table of probabilities needs a log with discrete actions. Give such a log.")
-        if log.policy_observations is not None:
-            log = replace(log, observations=log.policy_observations, observation_names=())
         known, table = _features(log), _cells(path)
         features = {key: known[key] for key in table.frame if key in known}
         others = [key for key in table.frame if key not in features]
