@@ -2,10 +2,10 @@
 
 import csv
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from datamodules.errors import InputError, unknown
 from datamodules.storage import replacing
@@ -15,8 +15,6 @@ from ope_bench.traces import KEY_COLUMNS, Key, Trace, read_traces, write_traces
 FORMAT_VERSION = 1
 STATUSES = ("ok", "diverged", "not_applicable", "failed")
 TRUSTS = ("high", "medium", "low")
-
-Record = TypeVar("Record")
 
 
 @dataclass(frozen=True)
@@ -39,9 +37,7 @@ class Result:
     ending_rule: bool = False  # the estimator was given the task's rule
     individual_mse: float | None = None  # over fresh start states, where the suite asks for it
     later_mse: float | None = None  # the same over states from later in the policy's own episodes
-    task_spread: float | None = (
-        None  # of all the task's targets; only on a log mixed with its own targets' episodes
-    )
+    task_spread: float | None = None  # of all the task's targets; on a mixed log alone
     low: float | None = None  # the ends of a 90% interval, where the estimator gives one
     high: float | None = None
     trust: str = ""
@@ -59,6 +55,11 @@ class Result:
     @property
     def cell(self) -> tuple[str, str, str, int]:
         return self.task, self.dataset, self.estimator, self.seed
+
+    @property
+    def answer(self) -> tuple[str, str]:
+        """What two runs of its cell should agree on: its policy, and the estimate."""
+        return self.policy, f"{self.estimate:.6g}" if self.status == "ok" else self.status
 
 
 _TYPES: dict[str, Any] = {field.name: field.type for field in fields(Result) if field.name != "trace"}
@@ -88,88 +89,38 @@ def write_folder(results: Iterable[Result], folder: Path) -> None:
 
 def read_results(path: Path) -> list[Result]:
     """Read results.csv. Unknown columns are ignored, and those after `seconds` may be absent."""
-    return read_records(path, _FLOATS, _result)
+    return read_records(path, _FLOATS, _result, FORMAT_VERSION)
 
 
-def read_records(
-    path: Path, floats: Iterable[str], record: Callable[[dict[str, str], str], Record]
-) -> list[Record]:
-    """A record from each row and the file's decimal mark, which the columns of `floats` show."""
-    rows = dict(read_rows(path))
-    numbers = "".join(row.get(name, "") for name in floats for row in rows.values())
-    decimal_mark = "," if numbers.count(",") > numbers.count(".") else "."
-    records = []
-    for line, row in rows.items():
-        try:
-            records.append(record(row, decimal_mark))
-        except InputError as error:
-            raise InputError(f"{path}, line {line}: {error}") from None
-    return records
-
-
-def merge_results(folders: Sequence[Path]) -> tuple[list[Result], list[str]]:
-    """The folders' rows, each once, and warnings. Rows that cannot be compared are an InputError."""
-    paths = [folder if folder.is_file() else folder / "results.csv" for folder in folders]
-    found = [(path, result) for path in paths for result in _with_traces(path)]
-    started = [(path, result) for path, result in found if result.truth is not None]
-    finished = [(path, result) for path, result in started if result.status == "ok"]
-    log, method = ("task", "dataset", "seed"), ("task", "dataset", "estimator")
-
-    for clash in (*clashes(started, log, "recipe"), *clashes(started, log, "gamma")):
-        raise InputError(f"{clash}. These are different problems: rank them apart, or run one again.")
-    for clash in (*clashes(started, method, "settings"), *clashes(finished, method, "ending_rule")):
-        raise InputError(f"{clash}. Give one of the two estimators another name, or run one again.")
-    warnings = [
-        f"{clash}. The recipe agrees, and simulators need not match to the bit across machines."
-        for clash in clashes(started, log, "data_hash")
-    ]
-
-    runs: dict[tuple[str, str, str, int], dict[Path, dict[str, Result]]] = {}
-    for path, result in found:
-        runs.setdefault(result.cell, {}).setdefault(path, {}).setdefault(result.policy, result)
-    kept: list[Result] = []
-    for (task, dataset, estimator, seed), own in runs.items():
-        # A cell stays whole, and a divergence is a result: only a failure gives way to a later run.
-        whole = [path for path, rows in own.items() if all(row.status != "failed" for row in rows.values())]
-        first, *repeats = whole or [max(own, key=lambda path: _known_truths(own[path]))]
-        kept += own[first].values()
-        if others := [str(path) for path in repeats if _estimates(own[path]) != _estimates(own[first])]:
-            warnings.append(
-                f"{estimator} on {task}/{dataset}, seed {seed}, has other estimates in {', '.join(others)}. "
-                f"Those in {first} are kept."
-            )
-    return kept, warnings
-
-
-def _with_traces(path: Path) -> list[Result]:
+def read_with_traces(path: Path) -> list[Result]:
     results, traces = read_results(path), read_traces(path.parent)
     return [replace(row, trace=traces.get(_trace_key(row))) for row in results] if traces else results
 
 
+def read_records(
+    path: Path, floats: Iterable[str], parse: Callable[[dict[str, str], str], Any], newest: int
+) -> list:
+    """Each row once, parsed with the file's decimal mark, which the columns of `floats` show."""
+    rows = dict(read_rows(path))
+    numbers = "".join(row.get(name, "") for name in floats for row in rows.values())
+    decimal_mark = "," if numbers.count(",") > numbers.count(".") else "."
+    firsts: dict[tuple, tuple[int, Any]] = {}
+    for line, row in rows.items():
+        try:
+            version = sheets.parse("format_version", row.get("format_version") or "1", int, decimal_mark)
+            if version > newest:
+                raise InputError(f"this is format {version}; we read up to {newest}. Upgrade ope-bench.")
+            record = parse(row, decimal_mark)
+            first_line, first = firsts.setdefault((record.cell, record.answer[0]), (line, record))
+            if first.answer != record.answer:
+                raise InputError(f"line {first_line} has another result for the same cell. Remove one.")
+        except InputError as error:
+            raise InputError(f"{path}, line {line}: {error}") from None
+    return [record for _, record in firsts.values()]
+
+
 def _trace_key(row: Result) -> Key:
     return tuple(getattr(row, column) for column in KEY_COLUMNS)
-
-
-def _known_truths(rows: dict[str, Result]) -> int:
-    return sum(row.truth is not None for row in rows.values())
-
-
-def _estimates(rows: dict[str, Result]) -> dict[str, str]:
-    return {name: f"{row.estimate:.6g}" if row.status == "ok" else row.status for name, row in rows.items()}
-
-
-def clashes(rows: list[tuple[Path, Result]], shared: tuple[str, ...], column: str) -> Iterator[str]:
-    """Describe each group of rows that agree on the `shared` columns and state two values of `column`."""
-    groups: dict[str, dict[str, Path]] = {}
-    for path, result in rows:
-        value = str(getattr(result, column))
-        if value not in ("", "nan"):
-            group = ", ".join(f"{name} {getattr(result, name)}" for name in shared)
-            groups.setdefault(group, {}).setdefault(value, path)
-    for group, sources in groups.items():
-        if len(sources) > 1:
-            values = " but ".join(f"{value} in {path}" for value, path in sources.items())
-            yield f"For {group}, the column '{column}' is {values}"
 
 
 def read_rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
@@ -177,7 +128,7 @@ def read_rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
 
 
 def _header(cells: list[str]) -> list[str]:
-    names = [cell.strip().lower() for cell in cells]
+    names = ["_".join(cell.lower().split()) for cell in cells]
     while not names[-1]:
         names.pop()
     if repeated := [name for name in _TYPES if names.count(name) > 1]:
@@ -198,9 +149,6 @@ def _require_columns(names: Iterable[str]) -> None:
 
 
 def _result(row: dict[str, str], decimal_mark: str) -> Result:
-    version = sheets.parse("format_version", row.get("format_version") or "1", int, decimal_mark)
-    if version > FORMAT_VERSION:
-        raise InputError(f"this is format {version}; we read up to {FORMAT_VERSION}. Upgrade ope-bench.")
     _require_columns(row)
     result = Result(
         **{

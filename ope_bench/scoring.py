@@ -21,6 +21,10 @@ from ope_bench.scores import mse
 from ope_bench.tasks.task import Task
 from ope_bench.tasks.truth import TrueValue, later_values, start_values, true_values
 
+# Checks during a fit are skipped while they have taken more than both of these.
+CHECKS_SECONDS = 2.0
+CHECKS_SHARE = 0.1  # of the fit's time so far
+
 
 def logger_value(problem: Problem) -> float:
     """The log's mean return, with truncated episodes going on at its average reward."""
@@ -40,7 +44,7 @@ def _values_from(
 
 
 class Scoring(Callback):
-    """Logs val/* at evenly spaced steps of a fit and on `validate`, and test/* on `test`.
+    """Logs val/* now and then in a fit and on `validate`, and test/* on `test`.
 
     Args:
         scores_last_step: False spares the last check of a fit, where a test follows at once.
@@ -110,6 +114,12 @@ class Scoring(Callback):
             name: mse(values[row, owners == row], truths[name].values) for name, row in rows.items()
         }
 
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.logger and trainer.is_global_zero:
+            _ = self.truths  # their rollouts are no cost of the checks
+        self.clock = time.process_time if pl_module.device.type == "cpu" else time.perf_counter
+        self.began = self.clock()
+
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
         assert isinstance(pl_module, Estimator)
         done = sum(stage.steps_done for stage in pl_module.all_stages())
@@ -120,11 +130,11 @@ class Scoring(Callback):
             and trainer.is_global_zero
             and done * checks // planned > (done - 1) * checks // planned
         ):
-            clock = time.process_time if pl_module.device.type == "cpu" else time.perf_counter
-            start = clock()
-            if done < planned or self.scores_last_step:
+            start = self.clock()
+            is_cheap = self.seconds <= max(CHECKS_SECONDS, CHECKS_SHARE * (start - self.began))
+            if is_cheap if done < planned else self.scores_last_step:
                 self.record(pl_module, pl_module.estimate(), trainer.logger, "val/", done)
-            self.seconds += clock() - start
+            self.seconds += self.clock() - start
 
     def on_validation_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any, **__: Any

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
@@ -22,16 +23,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    from ope_bench.merging import merge_results, results_file
+
     if args.out and any(path.is_file() for path in (args.out, *args.out.parents)):
         raise InputError(f"--out {args.out}: a file is in the way. Name a folder.")
     sources = args.folders
-    rows, pages = _modules(sources)
-    results, warnings = rows.merge_results(sources)
+    read, pages = _reader_and_pages([results_file(source) for source in sources])
+    results, warnings = merge_results(sources, read)
     if not results:
         raise InputError(f"{', '.join(map(str, sources))}: results.csv has no rows. Run the suite again.")
     if args.out and (args.out / "results.csv").exists():
         merged = {row.cell for row in results}
-        if any(row.cell not in merged for row in rows.read_results(args.out / "results.csv")):
+        if any(row.cell not in merged for row in read(args.out / "results.csv")):
             raise InputError(
                 f"{args.out / 'results.csv'} has cells that the merged folders lack, which would be lost. "
                 f"Add {args.out} to the folders, or choose another --out."
@@ -51,13 +54,13 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
-def _modules(sources: list[Path]) -> tuple[ModuleType, ModuleType]:
-    """Those that read this kind of results, and make its pages."""
+def _reader_and_pages(files: list[Path]) -> tuple[Callable[[Path], list], ModuleType]:
+    """For this kind of results: estimates of values, or offline RL's."""
     from ope_bench import leaderboard, results
-    from ope_bench.offline.outcome import holds_outcomes
+    from ope_bench.offline import outcome
 
-    if not any(holds_outcomes(path if path.is_file() else path / "results.csv") for path in sources):
-        return results, leaderboard
-    from ope_bench.offline import merging, pages
+    if not any(map(outcome.holds_outcomes, files)):
+        return results.read_with_traces, leaderboard
+    from ope_bench.offline import pages
 
-    return merging, pages
+    return outcome.read_results, pages

@@ -1,6 +1,6 @@
 """From result rows to ranked tables, in the terminal and as Markdown, JSON and one HTML page."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from datamodules.storage import replacing, write_text
@@ -31,16 +31,22 @@ def publish(results: Sequence[Result], out: Path) -> dict[str, bytes]:
 
 def write_pages(board: Leaderboard, out: Path) -> dict[str, bytes]:
     figures = _figures(board)
-    for name in (*(kind.name for kind in KINDS), *(topic.name for topic in TOPICS)):
-        if name in figures:
-            with replacing(out / figure_name(name)) as scratch:
-                scratch.write_bytes(figures[name])
-        else:  # one from other rows would mislead
-            (out / figure_name(name)).unlink(missing_ok=True)
+    names = (*(kind.name for kind in KINDS), *(topic.name for topic in TOPICS))
+    write_figures({figure_name(name): figures.get(name) for name in names}, out)
     write_text(out / "leaderboard.md", to_markdown(board))
     write_text(out / "leaderboard.json", to_json(board))
     write_text(out / "leaderboard.html", to_html(board, figures))
     return figures
+
+
+def write_figures(figures: Mapping[str, bytes | None], out: Path) -> None:
+    """By file name. None removes the file, as one from other rows would mislead."""
+    for name, content in figures.items():
+        if content is None:
+            (out / name).unlink(missing_ok=True)
+        else:
+            with replacing(out / name) as scratch:
+                scratch.write_bytes(content)
 
 
 def _figures(board: Leaderboard) -> dict[str, bytes]:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from ope_bench.leaderboard.cells import Cell, group, is_failure, truths_of
+from ope_bench.leaderboard.cells import Cell, group, is_failure
 from ope_bench.results import TRUSTS, Result
 
 SCORES = ("coverage", "width", "picks", "wrong_picks")
@@ -29,7 +29,7 @@ def calibration(cells: list[Cell]) -> dict[str, float]:
     """One estimator's `SCORES`. They are undefined unless each cell has intervals, or has failed."""
     if not any(map(has_intervals, cells)) or not all(has_intervals(cell) or cell.failures for cell in cells):
         return dict.fromkeys(SCORES, math.nan)
-    widths = [_width(row) / _spread(cell) for cell in cells for row in cell.rows]
+    widths = [_width(row) / cell.spread for cell in cells for row in cell.rows]
     return {
         "coverage": fmean(fmean(map(_covers, cell.rows)) for cell in cells),
         "width": median([width for width in widths if not math.isnan(width)] or [math.nan]),
@@ -39,7 +39,7 @@ def calibration(cells: list[Cell]) -> dict[str, float]:
 
 
 def by_trust(cells: list[Cell]) -> list[TrustLevel]:
-    rated = [(row, _spread(cell)) for cell in cells for row in cell.rows if row.trust and row.status == "ok"]
+    rated = [(row, cell.spread) for cell in cells for row in cell.rows if row.trust and row.status == "ok"]
     levels = group(rated, lambda each: (each[0].estimator, TRUSTS.index(each[0].trust)))
     return [
         TrustLevel(
@@ -51,11 +51,6 @@ def by_trust(cells: list[Cell]) -> list[TrustLevel]:
         )
         for (estimator, level), own in sorted(levels.items())
     ]
-
-
-def _spread(cell: Cell) -> float:
-    truths = truths_of([cell]) or [0.0]
-    return max(truths) - min(truths) or math.nan
 
 
 def _error(row: Result) -> float:

@@ -133,6 +133,10 @@ def truths_of(cells: Iterable[Cell]) -> list[float]:
     return [truth for truth in truths if truth is not None and math.isfinite(truth)]
 
 
+def policies_of(cells: Iterable[Cell]) -> set[str]:
+    return {row.policy for cell in cells for row in cell.rows if row.status != "failed"}
+
+
 def name_seeds(seeds: Iterable[int]) -> str:
     distinct = sorted(set(seeds))
     if len(distinct) > 3 and distinct[-1] - distinct[0] == len(distinct) - 1:

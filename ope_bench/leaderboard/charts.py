@@ -60,9 +60,9 @@ class Scatter:
 def scatters(table: Table) -> list[Scatter]:
     """A plot for each estimator, best first. The true values alone set the axes, so blow-ups hide nothing."""
     truths = [] if table.ranked_by == "mse" else truths_of(table.cells)
-    cells = group(table.cells, lambda cell: cell.estimator)
+    cells = group(table.counted or table.cells, lambda cell: cell.estimator)
     names = [entry.estimator for entry in table.entries] + list(table.unranked) if truths else []
-    plots = [_scatter(cells[name], min(truths), max(truths)) for name in names]
+    plots = [_scatter(cells[name], min(truths), max(truths)) for name in names if name in cells]
     return [plot for plot in plots if plot.points or plot.beyond or plot.missing]
 
 

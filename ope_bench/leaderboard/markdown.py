@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections.abc import Container
 
 from ope_bench.leaderboard import wording
 from ope_bench.leaderboard.layout import Exhibit, figure_name, sections
@@ -19,22 +20,25 @@ def to_markdown(board: Leaderboard) -> str:
 
     if found := remarks(board.overall):
         blocks += ["## Failures and warnings", "\n".join(map(_remark, found))]
-    lines, note = commands(board.overall.cells)
-    if lines:
-        blocks += ["## Run a cell again", note, "\n".join(f"    {wording.one_line(line)}" for line in lines)]
+    blocks += command_blocks(*commands(board.overall.cells))
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def command_blocks(lines: list[str], note: str) -> list[str]:
+    code = "\n".join(f"    {wording.one_line(line)}" for line in lines)
+    return ["## Run a cell again", note, code] if lines else []
 
 
 def _exhibit(exhibit: Exhibit) -> list[str]:
     figure = f"![{exhibit.title}]({figure_name(exhibit.name)})"
-    return [f"## {exhibit.title}", escaped(exhibit.caption), figure, _grid(exhibit.grid, names=0)]
+    return [f"## {exhibit.title}", escaped(exhibit.caption), figure, grid(exhibit.grid)]
 
 
 def _table(table: Table) -> list[str]:
     blocks = [f"## {escaped(wording.title(table))}", escaped(wording.caption(table))]
     blocks += [_ranking(table), "\n".join(f"- {escaped(note)}" for note in wording.footnotes(table))]
     if levels := wording.trust_grid(table):
-        blocks += [f"### {wording.TRUST_TITLE}", _grid(levels, names=0)]
+        blocks += [f"### {wording.TRUST_TITLE}", grid(levels)]
     return blocks
 
 
@@ -46,13 +50,13 @@ def _ranking(table: Table) -> str:
     for entry in table.entries:
         name = entry.estimator + f" {wording.RULE_MARK}" * entry.ending_rule
         rows.append([wording.place(entry), name, *(_score(entry, column) for column in columns)])
-    return _grid(rows, names=1)
+    return grid(rows, names=[1])
 
 
-def _grid(rows: list[list[str]], names: int) -> str:
-    """The first row is the header. The column at `names` is aligned left."""
+def grid(rows: list[list[str]], names: Container[int] = (0,)) -> str:
+    """The first row is the header. The columns at `names` are aligned left."""
     header, *body = ([escaped(cell) for cell in row] for row in rows)
-    rule = [":--" if index == names else "--:" for index in range(len(header))]
+    rule = [":--" if index in names else "--:" for index in range(len(header))]
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *body))
 
 

@@ -8,16 +8,13 @@ import numpy as np
 
 from ope_bench.leaderboard import bootstrap
 from ope_bench.leaderboard.calibration import SCORES, TrustLevel, by_trust, calibration, has_intervals
-from ope_bench.leaderboard.cells import Cell, ablations, cells_of, group, name_seeds, truths_of
+from ope_bench.leaderboard.caveats import caveats
+from ope_bench.leaderboard.cells import Cell, ablations, cells_of, group, name_seeds, policies_of, truths_of
 from ope_bench.leaderboard.comparisons import Comparison, compare
 from ope_bench.results import Result
 
 _Log = tuple[str, str, int]  # task, dataset, seed
-_SCALE_BOUND = {
-    "mse",
-    "individual_mse",
-    "sharpe_ratio_at_3",
-}  # no mean of these across tasks is worth reading
+_SCALE_BOUND = {"mse", "individual_mse", "sharpe_ratio_at_3"}  # no mean across tasks is worth reading
 _NEED_POLICIES = {"spearman", "regret_at_1", "sharpe_ratio_at_3", "width"}
 _NEED_SPREAD = {"normalised_error", "normalised_rmse", "normalised_later_rmse", *_NEED_POLICIES}
 _PER_STATE = {"individual_mse": "individual_mse", "normalised_later_rmse": "later_mse"}  # and their columns
@@ -97,11 +94,14 @@ def _table(cells: list[Cell], task: str | None = None, dataset: str | None = Non
     mixed, ablated = _mixed_logs(cells), ablations(cells) if overall else {}
     contest = [c for c in cells if not (overall and c.log[:2] in mixed) and c.estimator not in ablated]
     logs = dict(sorted(group(contest, lambda cell: cell.log).items()))
+    rare = _rare_seeds(logs)
+    logs = {log: own for log, own in logs.items() if log not in rare}
     void = [log for log, own in logs.items() if _is_void(own)]
-    alike = [log for log, own in logs.items() if log not in void and len(set(truths_of(own))) < 2]
+    # Cell by cell, as a policy's true value may differ in its last bits between machines.
+    alike = [log for log, own in logs.items() if log not in void and not any(map(_has_spread, own))]
     flat = [log for log in alike if log[:2] not in mixed]
     left_out = void + flat if overall else void
-    counted = {log: _policies(own) for log, own in logs.items() if log not in left_out}
+    counted = {log: policies_of(own) for log, own in logs.items() if log not in left_out}
     ranked_by = "mse" if flat and not overall else "normalised_error"
     omitted = _SCALE_BOUND if overall else _NEED_SPREAD if flat else _NEED_POLICIES if alike else set()
     omitted = omitted | {name for name, column in _PER_STATE.items() if not any(c.has(column) for c in cells)}
@@ -117,6 +117,8 @@ def _table(cells: list[Cell], task: str | None = None, dataset: str | None = Non
             entries.append(_entry(own, ranked_by, omitted, overall))
 
     notes = []
+    if rare:
+        notes.append(f"Left out, as few of the estimators ran them: {_name(rare)}.")
     if void:
         notes.append(f"Left out, as no estimator gave an estimate: {_name(void)}.")
     if flat and overall:
@@ -125,33 +127,39 @@ def _table(cells: list[Cell], task: str | None = None, dataset: str | None = Non
         notes.append("Left out: the logs that are mixed with a target's own episodes.")
     if ablated:
         notes.append(f"Left out, as ablations: {', '.join(ablated)}.")
-    if len({row.profile for cell in cells for row in cell.rows} - {""}) > 1:
-        notes.append("These rows come from different profiles, whose sizes differ.")
+    notes += caveats(cells)
     single = [own[0] for own in group(counted, lambda log: log[:2]).values() if len(own) == 1]
     if entries and len(single) == len(counted):
         notes.append("One seed gives no interval: the order may change with another.")
     elif entries and single:
-        notes.append(f"The intervals lack the noise of tasks that have one seed: {_name(single)}.")
+        notes.append(f"The intervals lack the noise of logs that have one seed: {_name(single)}.")
     kept, is_mixed = [cell for cell in contest if cell.log in counted], bool(mixed) and not overall
     ranking = _ranked(entries)
     return Table(task, dataset, cells, kept, is_mixed, ranked_by, ranking, unranked, notes, by_trust(kept))
 
 
+def _rare_seeds(logs: dict[_Log, list[Cell]]) -> list[_Log]:
+    """Those with under half the estimators of their dataset's fullest seed. They would unrank the rest."""
+    datasets = group(logs, lambda log: log[:2])
+    most = {dataset: max(len(logs[log]) for log in own) for dataset, own in datasets.items()}
+    return [log for log, own in logs.items() if 2 * len(own) < most[log[:2]]]
+
+
 def _is_void(cells: list[Cell]) -> bool:
-    """Whether a log's cells say nothing about the estimators, as when its file is missing."""
-    if any(row.status in ("ok", "diverged") for cell in cells for row in cell.rows):
-        return False
-    # An estimator that alone tried a log, and failed though the log was read, has itself to blame.
-    tried = [cell for cell in cells if cell.applies]
-    return not (len(tried) == 1 and tried[0].rows[0].data_hash and truths_of(tried))
+    """Whether a log's cells say nothing about the estimators, as when its file is missing.
+
+    A cell that failed knows its true values only if it got as far as the estimator.
+    """
+    rows = [row for cell in cells for row in cell.rows if row.status != "not_applicable"]
+    return all(row.status == "failed" and row.truth is None for row in rows)
 
 
-def _policies(cells: list[Cell]) -> set[str]:
-    return {row.policy for cell in cells for row in cell.rows if row.status != "failed"}
+def _has_spread(cell: Cell) -> bool:
+    return len(set(truths_of([cell]))) > 1
 
 
 def _why_unranked(cells: list[Cell], policies: dict[_Log, set[str]]) -> str:
-    whole = {cell.log for cell in cells if cell.failures or _policies([cell]) == policies[cell.log]}
+    whole = {cell.log for cell in cells if cell.failures or policies_of([cell]) == policies[cell.log]}
     reasons = []
     if inapplicable := [cell.log for cell in cells if not cell.applies]:
         reasons.append(f"does not apply to {_name(inapplicable)}")
@@ -173,9 +181,7 @@ def _entry(cells: list[Cell], ranked_by: str, omitted: set[str], overall: bool) 
         if name not in omitted
     }
     for name in _PER_STATE.keys() & strata.keys():
-        is_measured = any(
-            cell.has(_PER_STATE[name]) for cell in cells
-        )  # if not, even a failure gives it none
+        is_measured = any(cell.has(_PER_STATE[name]) for cell in cells)  # or a failure would give it one
         if not is_measured or np.isnan(np.concatenate(strata[name])).any():
             strata[name] = [np.array([math.nan])]
     statistic = bootstrap.interquartile_mean if overall else bootstrap.mean

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ope_bench.leaderboard.cells import Cell, group, name_seeds
 from ope_bench.leaderboard.ranking import Table
@@ -48,8 +49,11 @@ def remarks(table: Table) -> list[Remark]:
     return sorted(found, key=lambda remark: not remark.is_failure)
 
 
-def commands(cells: Sequence[Cell]) -> tuple[list[str], str]:
-    """What runs the cells again, and a note. Many commands become patterns, with capitals for what varies."""
+def commands(cells: Sequence[Any]) -> tuple[list[str], str]:
+    """What runs the cells again, and a note. Many commands become patterns, with capitals for what varies.
+
+    It takes offline RL's outcomes too.
+    """
     cells = [cell for cell in cells if cell.command]
     if len(exact := list(dict.fromkeys(cell.command for cell in cells))) <= _MOST_COMMANDS:
         return exact, ""

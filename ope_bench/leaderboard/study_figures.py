@@ -85,9 +85,7 @@ def _curves(axes: Axes, curves: list[Curve], study: Study[Curve], traced: Sequen
     for curve in curves:
         index = traced.index(curve.estimator)
         colour, dashes = f"C{index}", ("-", "--", "-.", ":")[index % 4]
-        line, band = (
-            np.clip(each, low / 10, high * 10) for each in (curve.y, curve.band)
-        )  # they leave the axis
+        line, band = (np.clip(each, low / 10, high * 10) for each in (curve.y, curve.band))  # off the axis
         axes.plot(curve.x, line, dashes, color=colour, lw=1.5, label=one_line(curve.estimator))
         axes.fill_between(curve.x, *band, color=colour, alpha=0.08, linewidth=0)
     return 3.2

@@ -128,7 +128,7 @@ def caption(table: Table) -> str:
         facts.append("1 policy" if len(policies) == 1 else f"{len(policies)} policies")
     if table.is_mixed:
         facts.append("each log holds its target's own episodes; errors are over the task's spread")
-    return " · ".join([*facts, name_seeds(cell.seed for cell in table.cells)])
+    return " · ".join([*facts, name_seeds(cell.seed for cell in table.counted or table.cells)])
 
 
 def footnotes(table: Table) -> list[str]:

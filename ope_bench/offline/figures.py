@@ -30,7 +30,7 @@ def learning_curves(outcomes: Sequence[Outcome]) -> bytes:
 def alpha_sweep(outcomes: Sequence[Outcome]) -> bytes:
     figure, panels = _panels(outcomes, "α_π")
     for axes, on_log in panels:
-        sweep = sweep_of(on_log)
+        sweep = {pair: mean_of(seeds) for pair, seeds in sweep_of(on_log).items()}
         places = sorted({alpha_policy for _, alpha_policy in sweep})
         lines = sorted({alpha_model for alpha_model, _ in sweep})
         for index, line in enumerate(lines):

@@ -52,6 +52,11 @@ class Outcome:
     def cell(self) -> tuple[str, str, str, int]:
         return self.task, self.dataset, self.estimator, self.seed
 
+    @property
+    def answer(self) -> tuple[str, str]:
+        """As `Result.answer`. A cell has one policy, with no name."""
+        return "", f"{self.normalised_score:.6g}" if self.status == "ok" else self.status
+
 
 _KINDS = {each.name: int if each.name == "episodes" else each.type for each in fields(Outcome)}
 _NUMBERS = [name for name, kind in _KINDS.items() if kind == float | None]
@@ -78,13 +83,10 @@ def holds_outcomes(path: Path) -> bool:
 
 
 def read_results(path: Path) -> list[Outcome]:
-    return read_records(path, _NUMBERS, _outcome)
+    return read_records(path, _NUMBERS, _outcome, FORMAT_VERSION)
 
 
 def _outcome(row: dict[str, str], decimal_mark: str) -> Outcome:
-    version = sheets.parse("format_version", row.get("format_version") or "1", int, decimal_mark)
-    if version > FORMAT_VERSION:
-        raise InputError(f"this is format {version}; we read up to {FORMAT_VERSION}. Upgrade ope-bench.")
     if "normalised_score" not in row:
         raise InputError("these are estimates of values, and not offline RL's results. Rank them apart.")
     if missing := [

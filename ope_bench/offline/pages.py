@@ -12,8 +12,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from datamodules.storage import replacing, write_text
-from ope_bench.leaderboard.markdown import escaped
+from datamodules.storage import write_text
+from ope_bench.leaderboard import write_figures
+from ope_bench.leaderboard.markdown import command_blocks, escaped, grid
+from ope_bench.leaderboard.remarks import commands
 from ope_bench.leaderboard.terminal import plain_text
 from ope_bench.offline.outcome import FORMAT_VERSION, Outcome, to_csv
 from ope_bench.offline.sections import FIGURES, Section, sections
@@ -36,62 +38,55 @@ def rank(outcomes: Sequence[Outcome]) -> Board:
     def stated(column: str) -> str:
         return " and ".join(dict.fromkeys(getattr(outcome, column) for outcome in outcomes))
 
-    origin = f"Run with ope-bench {stated('version')} on {stated('hardware')}."
     return Board(
         outcomes,
         f"{stated('suite')}, profile {stated('profile')}",
         sections(outcomes),
-        f"{origin} results.csv has each cell's command.",
+        f"Run with ope-bench {stated('version')} on {stated('hardware')}.",
     )
 
 
 def write_pages(board: Board, out: Path) -> None:
-    outcomes, heading, parts, footer = board
-    document = {"format_version": FORMAT_VERSION, "cells": [asdict(outcome) for outcome in outcomes]}
+    document = {"format_version": FORMAT_VERSION, "cells": [asdict(outcome) for outcome in board.outcomes]}
     write_text(out / "leaderboard.json", json.dumps(document, indent=1, allow_nan=False) + "\n")
-    figures = {name: content for part in parts for name, content in part.figures.items()}
-    for name in FIGURES:
-        if name in figures:
-            with replacing(out / name) as scratch:
-                scratch.write_bytes(figures[name])
-        else:  # one from other rows would mislead
-            (out / name).unlink(missing_ok=True)
-    write_text(out / "leaderboard.md", _markdown(heading, parts, footer))
-    write_text(out / "leaderboard.html", _html(heading, parts, footer))
+    figures = {name: content for part in board.parts for name, content in part.figures.items()}
+    write_figures({name: figures.get(name) for name in FIGURES}, out)
+    write_text(out / "leaderboard.md", _markdown(board))
+    write_text(out / "leaderboard.html", _html(board))
 
 
-def _markdown(heading: str, parts: Sequence[Section], footer: str) -> str:
-    blocks = [f"# {escaped(heading)}"]
-    for part in parts:
+def _markdown(board: Board) -> str:
+    blocks = [f"# {escaped(board.heading)}"]
+    for part in board.parts:
         blocks += [f"## {part.title}", part.caption]
         if part.table:
-            header, *rows = ([escaped(cell) for cell in row] for row in part.table)
-            rule = [":--" if index < part.labels else "--:" for index in range(len(header))]
-            blocks.append("\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows)))
+            blocks.append(grid(part.table, range(part.labels)))
         blocks += [f"![{part.title}]({name})" for name in part.figures]
-    return "\n\n".join([*blocks, escaped(footer)]) + "\n"
+    blocks += [*command_blocks(*commands(board.outcomes)), escaped(board.footer)]
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _html(heading: str, parts: Sequence[Section], footer: str) -> str:
+def _html(board: Board) -> str:
     loaders = [jinja2.PackageLoader(f"ope_bench.{package}") for package in ("offline", "leaderboard")]
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader(loaders), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    return environment.get_template("offline.html.jinja").render(heading=heading, parts=parts, footer=footer)
+    template = environment.get_template("offline.html.jinja")
+    return template.render(reruns=commands(board.outcomes), **board._asdict())
 
 
 def show(board: Board) -> None:
     heading, part = board.heading, board.parts[0]
-    console, grid = Console(), Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
+    console, table = Console(), Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
     for index, name in enumerate(part.table[0]):
-        grid.add_column(
+        table.add_column(
             plain_text(console, name), justify="left" if index < part.labels else "right", overflow="fold"
         )
     for row in part.table[1:]:
-        grid.add_row(*(plain_text(console, cell) for cell in row))
+        table.add_row(*(plain_text(console, cell) for cell in row))
     console.print(
         plain_text(console, f"{part.title}: {heading}", "bold"),
-        grid,
+        table,
         plain_text(console, part.caption, "dim"),
     )

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, Independent, Uniform
 
+from datamodules.errors import InputError
 from datamodules.policies.candidate import Candidate, Policy
 from datamodules.spaces import Box
 from datamodules.storage import digest, write_text
@@ -28,7 +29,7 @@ class ScoreScale(NamedTuple):
     expert: float
 
     def score(self, episode_return: float) -> float:
-        return 100 * (episode_return - self.random) / ((self.expert - self.random) or np.nan)
+        return 100 * (episode_return - self.random) / (self.expert - self.random)
 
 
 D4RL_SCALES = {
@@ -64,7 +65,10 @@ def score_scale(task: Task) -> ScoreScale:
 
     sizes = [task.truth_episodes, [dataset.time_limit for dataset in task.datasets.values()]]
     recipe = [ROLLOUT_VERSION, simulator_recipe(task), sizes, [each.fingerprint for each in targets.values()]]
-    return ScoreScale(**json.loads(cached_file(f"scales/{digest(recipe)}.json", write).read_bytes()))
+    scale = ScoreScale(**json.loads(cached_file(f"scales/{digest(recipe)}.json", write).read_bytes()))
+    if scale.expert <= scale.random:  # better policies would get lower scores
+        raise InputError(f"Task '{task.name}': none of its policies beats a random one. Add one that does.")
+    return scale
 
 
 def _uniform_policy(simulator: Simulator) -> Policy:

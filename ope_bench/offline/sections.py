@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from ope_bench.leaderboard.cells import group
 from ope_bench.offline import figures, published
 from ope_bench.offline.outcome import Outcome
 from ope_bench.offline.summary import by_log, by_method, mean_of, sweep_of
@@ -22,9 +23,9 @@ class Section:
 def sections(outcomes: Sequence[Outcome]) -> list[Section]:
     """The first is the main table. Variants of RepB-SDE that make up a sweep of α are shown there alone."""
     swept = [each for on_log in by_log(outcomes).values() if len(sweep_of(on_log)) > 1 for each in on_log]
-    only_swept = {each.estimator for each in swept if each.variant_of and each.alpha_model is not None}
-    main = [each for each in outcomes if each.estimator not in only_swept] or outcomes
-    main = [replace(each, estimator=each.variant_of) if each.stands_in else each for each in main]
+    points = (seeds for on_log in by_log(swept).values() for seeds in sweep_of(on_log).values())
+    only_swept = {each.cell for seeds in points for each in seeds if each.variant_of}
+    main = _in_their_columns([each for each in outcomes if each.cell not in only_swept] or outcomes)
     parts = [
         Section(
             "Normalised scores",
@@ -53,6 +54,16 @@ def sections(outcomes: Sequence[Outcome]) -> list[Section]:
     return [*parts, _published()]
 
 
+def _in_their_columns(outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """A stand-in takes its method's name, unless another on its log would share that."""
+
+    def column(outcome: Outcome) -> tuple[str, str, str]:
+        return outcome.task, outcome.dataset, outcome.variant_of if outcome.stands_in else outcome.estimator
+
+    is_free = {key: len(by_method(own)) == 1 for key, own in group(outcomes, column).items()}
+    return [replace(each, estimator=column(each)[2]) if is_free[column(each)] else each for each in outcomes]
+
+
 def _scores(outcomes: Sequence[Outcome], column: str) -> list[list[str]]:
     methods = list(by_method(outcomes))
     table = [["Task", "Dataset", "Seeds", *methods, "log"]]
@@ -73,9 +84,9 @@ def _scores(outcomes: Sequence[Outcome], column: str) -> list[list[str]]:
 
 def _sweep(outcomes: Sequence[Outcome]) -> Section:
     rows = [
-        [*log, f"{alpha_model:g}", f"{alpha_policy:g}", str(mean)]
+        [*log, f"{alpha_model:g}", f"{alpha_policy:g}", str(mean_of(seeds))]
         for log, on_log in by_log(outcomes).items()
-        for (alpha_model, alpha_policy), mean in sweep_of(on_log).items()
+        for (alpha_model, alpha_policy), seeds in sweep_of(on_log).items()
     ]
     return Section(
         "The effect of α_M and α_π",

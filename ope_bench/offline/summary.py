@@ -1,14 +1,12 @@
 """Scores over seeds."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean, stdev
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+from ope_bench.leaderboard.cells import group
 from ope_bench.offline.outcome import Outcome
-
-Key = TypeVar("Key", bound=Hashable)
 
 
 class Mean(NamedTuple):
@@ -34,25 +32,18 @@ def mean_of(outcomes: Iterable[Outcome], column: str = "normalised_score") -> Me
     return Mean.of([getattr(outcome, column) for outcome in outcomes])
 
 
-def grouped(outcomes: Iterable[Outcome], key: Callable[[Outcome], Key]) -> dict[Key, list[Outcome]]:
-    groups = defaultdict(list)
-    for outcome in outcomes:
-        groups[key(outcome)].append(outcome)
-    return dict(groups)
-
-
 def by_log(outcomes: Iterable[Outcome]) -> dict[tuple[str, str], list[Outcome]]:
-    return grouped(outcomes, lambda outcome: (outcome.task, outcome.dataset))
+    return group(outcomes, lambda outcome: (outcome.task, outcome.dataset))
 
 
 def by_method(outcomes: Iterable[Outcome]) -> dict[str, list[Outcome]]:
-    return grouped(outcomes, lambda outcome: outcome.estimator)
+    return group(outcomes, lambda outcome: outcome.estimator)
 
 
-def sweep_of(outcomes: Iterable[Outcome]) -> dict[tuple[float, float], Mean]:
-    """The score at each (α_M, α_π) on one log. Where two methods have the same pair, the first counts."""
-    sweep: dict[tuple[float, float], Mean] = {}
-    for seeds in by_method(outcomes).values():
+def sweep_of(outcomes: Iterable[Outcome]) -> dict[tuple[float, float], list[Outcome]]:
+    """The seeds at each (α_M, α_π) on one log. Of methods with the same pair, the first counts."""
+    sweep: dict[tuple[float, float], list[Outcome]] = {}
+    for seeds in sorted(by_method(outcomes).values(), key=lambda seeds: bool(seeds[0].variant_of)):
         if seeds[0].alpha_model is not None and seeds[0].alpha_policy is not None:
-            sweep.setdefault((seeds[0].alpha_model, seeds[0].alpha_policy), mean_of(seeds))
+            sweep.setdefault((seeds[0].alpha_model, seeds[0].alpha_policy), seeds)
     return dict(sorted(sweep.items()))

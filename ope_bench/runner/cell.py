@@ -45,8 +45,7 @@ class Cell:
 
     @property
     def place(self) -> Path:
-        names = (self.task.name, self.dataset, self.estimator, f"seed{self.seed}")
-        return Path(*map(_folder_name, names))
+        return place_of(self.task.name, self.dataset, self.estimator, self.seed)
 
     @property
     def folder(self) -> Path:
@@ -78,14 +77,29 @@ class Cell:
 
     def finished_rows(self) -> list[Row] | None:
         """Its rows, if this very cell has been run to its end."""
+        return self._rows(is_done=True)
+
+    def unfinished_rows(self) -> list[Row] | None:
+        """The rows that it left when it began or failed."""
+        return self._rows(is_done=False)
+
+    def _rows(self, is_done: bool) -> list[Row] | None:
         path = self.folder / "result.json"
         try:
             content = json.loads(path.read_bytes())
             if content["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{path}: a newer ope-bench wrote it. Upgrade, or choose another --out.")
-            return content["rows"] if content["done"] and content["key"] == self.key else None
+            if content["done"] != is_done or content["key"] != self.key:
+                return None
+            labels = {"suite": self.suite, "profile": self.profile, "command": self.command}
+            return [row | labels for row in content["rows"]]  # another command may have run the same cell
         except (OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
             return None
+
+
+def place_of(task: str, dataset: str, estimator: str, seed: int) -> Path:
+    """Where a cell's files are, under jobs/ and tensorboard/."""
+    return Path(*map(_folder_name, (task, dataset, estimator, f"seed{seed}")))
 
 
 def _folder_name(name: str) -> str:

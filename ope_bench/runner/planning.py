@@ -3,21 +3,17 @@
 import importlib
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from datamodules.errors import InputError, unknown
-from datamodules.readers.names import locate
-from datamodules.storage import digest, file_sha256
 from ope_bench import conf_files
 from ope_bench.estimators import identity, make, model_config
 from ope_bench.leaderboard.cells import ABLATION_MARK
 from ope_bench.runner.cell import Cell
+from ope_bench.runner.hashes import problem_hashes, source_hashes
 from ope_bench.runner.suite import EXPERIMENTS, Suite, names_log, rerun_command
 from ope_bench.tasks.endings import ending_rule
-from ope_bench.tasks.logs import log_recipe
 from ope_bench.tasks.policies import target_policies
 from ope_bench.tasks.task import Dataset, Task, load_task
 
@@ -35,10 +31,8 @@ def plan(suite: Suite, source: str, arguments: Sequence[str], out: Path) -> list
     methods: dict[tuple[str, str], dict[str, Any]] = {}
     for estimator in suite.estimators:
         for task in tasks.values():
-            made_from, settings = (
-                suite.variants.get(estimator, estimator),
-                suite.settings_for(estimator, task.name),
-            )
+            made_from = suite.variants.get(estimator, estimator)
+            settings = suite.settings_for(estimator, task.name)
             method = make(made_from, settings, experiment.METHOD, experiment.CONF_FOLDER)
             methods[estimator, task.name] = {
                 "source": made_from,
@@ -46,11 +40,11 @@ def plan(suite: Suite, source: str, arguments: Sequence[str], out: Path) -> list
                 "model": model_config(method),
                 "identity": identity(method),
             }
-    problems = [
-        (name, {"task": task, "dataset": dataset, "seed": seed, **_hashes(suite, task, dataset, seed, files)})
-        for name, task, dataset, files in _logs(suite, tasks)
-        for seed in suite.seeds
-    ]
+    problems: list[tuple[str, dict[str, Any]]] = []
+    for name, task, dataset, files in _logs(suite, tasks):
+        for seed in suite.seeds:
+            hashes = problem_hashes(task, dataset, seed, suite.policies, suite.ending_rules, files)
+            problems.append((name, {"task": task, "dataset": dataset, "seed": seed, **hashes}))
     cells = [
         Cell(
             suite=Path(source).stem,
@@ -133,7 +127,7 @@ def _logs(suite: Suite, tasks: dict[str, Task]) -> list[tuple[str, Task, str, li
             )
         for dataset in served:
             try:
-                files = _file_hashes(task, dataset)
+                files = source_hashes(task, dataset)
             except InputError as error:
                 files = None
                 faults.append(f"{task.name}/{dataset}: {error}")
@@ -147,17 +141,3 @@ def _logs(suite: Suite, tasks: dict[str, Task]) -> list[tuple[str, Task, str, li
 
 def _serves(dataset: Dataset, policies: list[str]) -> bool:
     return not (dataset.targets and policies) or not set(dataset.targets).isdisjoint(policies)
-
-
-def _file_hashes(task: Task, dataset: str) -> list[str]:
-    places = [locate(source)] if (source := task.datasets[dataset].source) else []
-    places += [Path(task.ending_rule.rpartition(":")[0] or task.ending_rule).expanduser()]
-    return [
-        file_sha256(file) for place in places for file in sorted([place, *place.rglob("*")]) if file.is_file()
-    ]
-
-
-def _hashes(suite: Suite, task: Task, dataset: str, seed: int, files: list[str] | None) -> dict[str, Any]:
-    recipe = log_recipe(task, dataset, seed)
-    facts = [recipe, files, seed, asdict(task), suite.policies, suite.ending_rules, version("ope-bench")]
-    return {"recipe": recipe, "problem_key": digest(facts)}

@@ -5,13 +5,16 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import timedelta
 from pathlib import Path
 from statistics import fmean
 
+from datamodules.errors import InputError
 from datamodules.storage import make_folder
-from ope_bench.runner.cell import Cell
+from ope_bench.offline import outcome
+from ope_bench.results import read_results
+from ope_bench.runner.cell import Cell, place_of
 from ope_bench.runner.slurm import run_on_slurm
 from ope_bench.runner.suite import EXPERIMENTS, Suite, load_suite
 from ope_bench.runner.workers import Endings, exiting_on_signals, run_locally
@@ -27,6 +30,7 @@ def run(source: str, arguments: Sequence[str], out: Path) -> int:
 
     cells = plan(suite, source, arguments, out.expanduser().resolve())
     out, experiment = make_folder(out), importlib.import_module(EXPERIMENTS[suite.experiment])
+    _check_other_rows(cells, out)
     rows = {cell.place: cell.finished_rows() for cell in cells}
     left = [cell for cell in cells if rows[cell.place] is None]
     progress.info("%d cells, of which %d are done already", len(cells), len(cells) - len(left))
@@ -44,6 +48,24 @@ def run(source: str, arguments: Sequence[str], out: Path) -> int:
     experiment.publish([row for own in rows.values() for row in own or []], suite, out)
     progress.info("The page is %s", out / "leaderboard.html")
     return failed
+
+
+def _check_other_rows(cells: Sequence[Cell], out: Path) -> None:
+    """results.csv will hold these cells alone. Rows that were merged or copied here have no other home."""
+    path, places = out / "results.csv", set()
+    with suppress(InputError):  # none yet, or a damaged one
+        read = outcome.read_results if outcome.holds_outcomes(path) else read_results
+        places = {place_of(*row.cell) for row in read(path)} - {cell.place for cell in cells}
+    if not all((out / "jobs" / place / "result.json").exists() for place in places):
+        raise InputError(
+            f"{path} has cells that were not run here, which would be lost. "
+            "Choose another --out, and join the folders with 'ope-bench leaderboard'."
+        )
+    if places:
+        progress.warning(
+            "Warning: %s will drop %d of its cells. A command that names them too brings them back.",
+            *(path, len(places)),
+        )
 
 
 def _launch(cells: Sequence[Cell], suite: Suite) -> Endings:

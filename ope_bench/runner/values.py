@@ -1,9 +1,10 @@
 """The experiment that estimates values. Every experiment is a module with these five names."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
+from datamodules.problem import Problem
 from lightning_modules.estimator import Estimate, Estimator
 from lightning_modules.representation.base import LSPE
 from ope_bench import leaderboard
@@ -16,7 +17,7 @@ from ope_bench.runner.cell import Cell, Row
 from ope_bench.runner.suite import Suite
 from ope_bench.runner.work import log_figures, logger_for, pipeline_for, provenance
 from ope_bench.scoring import Scoring, logger_value
-from ope_bench.tasks.truth import TrueValue, true_values
+from ope_bench.tasks.truth import TrueValue
 from ope_bench.traces import Trace, trace_of
 from ope_bench.verdict import decide, interval
 
@@ -27,6 +28,9 @@ METHOD = Estimator
 def run_cell(cell: Cell) -> list[Row]:
     pipeline, estimator = pipeline_for(cell), make(cell.source, cell.settings, METHOD, CONF_FOLDER)
     problem, scoring, logger = pipeline.problem, Scoring(cell.task, scores_last_step=False), logger_for(cell)
+    begun = _rows_if_it_fails(cell, problem, scoring.truths)
+    if cell.finished_rows() is None:  # or another run has just written them
+        cell.write_rows([asdict(row) for row in begun.values()], is_done=False)
     run = with_intervals if cell.intervals else Pipeline.estimates
     estimates, seconds = run(pipeline, estimator, logger, [scoring])
     verdict = decide(cell.estimator, estimates, copies(problem))
@@ -37,23 +41,15 @@ def run_cell(cell: Cell) -> list[Row]:
     logger.finalize("success")
     individual = scoring.individual_mse(estimator, estimates) if cell.individual_mse else {}
     later = scoring.later_mse(estimator, estimates) if cell.later_mse else {}
-    shared: Row = provenance(cell) | {
-        "seconds": round(seconds, 2),
-        "logger_value": logger_value(problem),
-        "gamma": problem.gamma,
-        "ending_rule": estimator.uses_ending_rule and problem.termination is not None,
-        "data_hash": problem.log.fingerprint[:16],
-        "task_spread": _task_spread(cell, scoring.truths),
-    }
     return [
         asdict(
-            Result(
-                policy=estimate.policy,
+            replace(
+                begun[estimate.policy],
                 estimate=estimate.value,
-                truth=scoring.truths[estimate.policy].value,
-                truth_se=scoring.truths[estimate.policy].standard_error,
                 status=estimate.status,
+                seconds=round(seconds, 2),
                 warnings=" ".join(estimate.warnings),
+                ending_rule=estimator.uses_ending_rule and problem.termination is not None,
                 individual_mse=individual.get(estimate.policy),
                 later_mse=later.get(estimate.policy),
                 trace=traces.get(estimate.policy),
@@ -61,7 +57,6 @@ def run_cell(cell: Cell) -> list[Row]:
                 high=ends[estimate.policy][1],
                 trust=estimate.trust or "",
                 recommended=verdict is not None and verdict.recommended == estimate.policy,
-                **shared,
             )
         )
         for estimate in estimates
@@ -69,30 +64,33 @@ def run_cell(cell: Cell) -> list[Row]:
 
 
 def failed_rows(cell: Cell, reason: str) -> list[Row]:
-    truths: dict[str, tuple[float | None, float | None]]
-    try:
-        known = true_values(cell.task)
-        targets = cell.task.datasets[cell.dataset].targets or list(known)
-        names = [name for name in cell.policies or targets if name in targets]
-        truths = {name: (known[name].value, known[name].standard_error) for name in names}
-        spread = _task_spread(cell, known)
-    except Exception:  # the simulator itself may be what failed
-        truths, spread = {"": (None, None)}, None
-    shared: Row = provenance(cell) | {
-        "status": "failed",
-        "seconds": 0.0,
-        "warnings": reason,
-        "gamma": cell.task.gamma,
-        "task_spread": spread,
-    }
-    return [
-        asdict(Result(policy=name, estimate=None, truth=truth, truth_se=error, **shared))
-        for name, (truth, error) in truths.items()
-    ]
+    """From what its worker left. The run itself never starts a simulator, which may be what crashed."""
+    return [row | {"warnings": reason} for row in cell.unfinished_rows() or [asdict(_blank_row(cell))]]
 
 
 def publish(rows: Sequence[Row], suite: Suite, out: Path) -> None:
     log_figures(leaderboard.publish([Result(**row) for row in rows], out), out)
+
+
+def _blank_row(cell: Cell) -> Result:
+    unknown: Row = dict.fromkeys(("estimate", "truth", "truth_se"))
+    return Result(
+        policy="", status="failed", seconds=0.0, gamma=cell.task.gamma, **unknown, **provenance(cell)
+    )
+
+
+def _rows_if_it_fails(cell: Cell, problem: Problem, truths: dict[str, TrueValue]) -> dict[str, Result]:
+    """By policy, all that is known before the estimator runs."""
+    shared = replace(
+        _blank_row(cell),
+        logger_value=logger_value(problem),
+        data_hash=problem.log.fingerprint[:16],
+        task_spread=_task_spread(cell, truths),
+    )
+    return {
+        name: replace(shared, policy=name, truth=truths[name].value, truth_se=truths[name].standard_error)
+        for name in problem.spec.policies
+    }
 
 
 def _traces(estimator: Estimator, estimates: list[Estimate]) -> dict[str, Trace]:

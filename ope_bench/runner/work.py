@@ -17,8 +17,8 @@ from datamodules.errors import InputError
 from ope_bench.estimators import identity, make
 from ope_bench.pipeline import Pipeline
 from ope_bench.runner.cell import Cell, Row
+from ope_bench.runner.hashes import problem_hashes, source_hashes
 from ope_bench.tasks.datamodule import TaskDataModule
-from ope_bench.tasks.logs import log_recipe
 
 _latest: dict[str, Pipeline] = {}
 
@@ -35,9 +35,12 @@ def pipeline_for(cell: Cell) -> Pipeline:
     """A worker keeps its last problem, with the policies' draws, for the next cell."""
     if cell.problem_key not in _latest:
         _latest.clear()
-        problem = TaskDataModule(cell.task, cell.dataset, cell.seed, cell.policies, cell.ending_rule)
-        if log_recipe(cell.task, cell.dataset, cell.seed) != cell.recipe:
-            raise InputError("Its log or policies changed after the run began. Run the same command again.")
+        parts = (cell.task, cell.dataset, cell.seed, cell.policies, cell.ending_rule)
+        problem = TaskDataModule(*parts)
+        if problem_hashes(*parts, source_hashes(cell.task, cell.dataset))["problem_key"] != cell.problem_key:
+            raise InputError(
+                "One of its task's files changed after the run began. Run the same command again."
+            )
         _latest[cell.problem_key] = Pipeline(problem, cell.out / "stages", cell.problem_key)
     return _latest[cell.problem_key]
 

@@ -94,3 +94,8 @@ def test_a_suite_asks_for_intervals(tmp_path, monkeypatch):
     rows = [Result(**row) for row in values.run_cell(asked)]
     assert all(row.low < row.estimate < row.high and row.trust == "medium" for row in rows)
     assert [row.truth for row in rows if row.recommended] == [max(row.truth for row in rows)]
+
+
+def test_on_a_mixed_log_a_level_of_trust_has_the_tasks_spread():
+    (table,) = rank([replace(row, task_spread=20.0) for row in cell(0)[:2]]).tables
+    assert [table.by_trust[0].normalised_error, table.entries[0].error] == pytest.approx([0.75 / 20] * 2)

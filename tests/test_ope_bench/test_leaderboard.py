@@ -157,3 +157,55 @@ def test_the_command_overwrites_no_other_results(folders, capsys):
     assert "would be lost" in capsys.readouterr().err
     assert main(["leaderboard", folders[0], "--out", f"{folders[1]}/results.csv"]) == 2
     assert main(["leaderboard", *folders, "--out", folders[1]]) == 0
+
+
+def test_more_seeds_than_were_published_unrank_nobody(ranked):
+    published = [row for name in "abc" for row in cells(name, [ord(name) / 100])]
+    board = ranked(published + cells("mine", [0.975, 0, 0]))
+    for table in (board["overall"], *board["tables"]):
+        assert places(table) == [(1, "a"), (2, "mine"), (3, "b"), (4, "c")]
+        assert "Left out, as few of the estimators ran them: t/d (seeds 1, 2)." in table["notes"]
+
+
+def test_fewer_seeds_than_the_others_unrank_only_their_owner(ranked):
+    table = ranked(cells("a", [1, 1]) + cells("mine", [0]))["tables"][0]
+    assert (places(table), table["unranked"][0]["reason"]) == ([(1, "a")], "lacks results for t/d (seed 1)")
+
+
+def test_logs_with_three_seeds_and_with_one_weigh_alike(ranked, tmp_path):
+    medium = [replace(row, dataset="medium") for row in cells("a", [0.6]) + cells("b", [0.1])]
+    board = ranked(cells("a", [0.1, 0.2, 0.3]) + cells("b", [0.4, 0.4, 0.4]) + medium)
+    errors = [(entry["estimator"], entry["normalised_error"]) for entry in board["overall"]["ranking"]]
+    assert errors == [("b", 0.25), ("a", pytest.approx((0.2 + 2 * 0.3 + 3 * 0.6) / 6))]
+    assert board["overall"]["notes"] == [
+        "The intervals lack the noise of logs that have one seed: t/medium (seed 0)."
+    ]
+    assert [table["ranking"][0]["low"] for table in board["tables"]] == [0.1, None]
+    markdown = (tmp_path / "leaderboard.md").read_text("utf-8")
+    assert "3 policies · seeds 0, 1, 2\n" in markdown and "3 policies · seed 0\n" in markdown
+
+
+def test_one_policy_is_ranked_by_mse_though_its_truth_differs_in_the_last_bits(ranked):
+    worse, better = cells("a", [0.5])[1], replace(cells("b", [0.1])[1], truth=4 + 1e-14)
+    (table,) = ranked([worse, better])["tables"]
+    assert (table["ranked_by"], places(table)) == ("mse", [(1, "b"), (2, "a")])
+
+
+@pytest.mark.parametrize(("truth_se", "is_noted"), [(0.0, True), (0.2, True), (0.3, False)])
+def test_true_values_that_disagree_beyond_their_noise_are_named(ranked, truth_se, is_noted):
+    others = [replace(row, truth=row.truth + 1) for row in cells("b", [0])]
+    board = ranked([replace(row, truth_se=truth_se) for row in cells("a", [0]) + others])
+    for table in (board["overall"], *board["tables"]):
+        assert any("true values disagree on t/d" in note for note in table["notes"]) == is_noted
+
+
+def test_seeds_with_other_policies_are_named(ranked):
+    (table,) = ranked(cells("a", [0.1, 0.1])[:-1])["tables"]
+    assert any("seeds of t/d have different policies" in note for note in table["notes"])
+
+
+def test_estimators_that_all_fail_on_a_log_that_was_read_are_the_worst_on_it(ranked):
+    rows = [
+        row for name in "ab" for row in cells(name, [0, 0])[:3] + cells(name, [0, 0], status="failed")[3:]
+    ]
+    assert [entry["failures"] for entry in ranked(rows)["overall"]["ranking"]] == [0.5, 0.5]

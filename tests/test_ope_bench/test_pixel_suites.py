@@ -10,7 +10,7 @@ from datamodules.errors import InputError
 from lightning_modules import Behaviour, Estimator
 from lightning_modules.estimator import Estimate
 from ope_bench.estimators import make
-from ope_bench.results import merge_results
+from ope_bench.merging import merge_results
 from ope_bench.runner import values
 from ope_bench.runner.planning import plan
 from ope_bench.runner.suite import load_suite

@@ -1,3 +1,4 @@
+import csv
 import shutil
 from pathlib import Path
 
@@ -17,3 +18,11 @@ def test_a_published_table_is_rebuilt_from_its_rows(folder, tmp_path):
         for place in (tmp_path / "copy", folder)
     )
     assert rebuilt == published, f"Run: ope-bench leaderboard leaderboards/{folder.name}"
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_each_published_row_says_how_it_was_made(folder):
+    columns = ("suite", "profile", "settings", "recipe", "data_hash", "version", "hardware", "command")
+    with (folder / "results.csv").open(encoding="utf-8", newline="") as file:
+        assert {name for row in csv.DictReader(file) for name in columns if not row[name]} == set()
+    assert "\n    ope-bench run " in (folder / "leaderboard.md").read_text(encoding="utf-8")

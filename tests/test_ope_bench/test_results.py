@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from datamodules.errors import InputError
-from ope_bench.results import Result, merge_results, read_results, write_results
+from ope_bench.merging import merge_results
+from ope_bench.results import Result, read_results, write_results
 
 SAMPLE = Path(__file__).parent / "samples" / "results_v1.csv"
 ROW = Result(
@@ -24,7 +25,6 @@ ROW = Result(
     hardware="x86_64, 2 cores",
     command="ope-bench run quick 'tasks=[lqg]'",
 )
-FAILED = replace(ROW, estimate=None, status="failed", warnings="Out of memory")
 
 
 def test_the_first_format_still_opens():
@@ -92,61 +92,6 @@ def test_damage_is_refused_with_its_line(tmp_path, old, new, message):
         read_results(tmp_path / "results.csv")
 
 
-def test_a_folder_without_results_is_named(tmp_path):
-    with pytest.raises(InputError, match=r"absent.results\.csv"):
-        merge_results([tmp_path / "absent"])
-
-
-@pytest.fixture
-def merge(tmp_path):
-    def merge(*rows):
-        for index, row in enumerate(rows):
-            write_results([row], tmp_path / str(index) / "results.csv")
-        return merge_results([tmp_path / str(index) for index in range(len(rows))])
-
-    return merge
-
-
-def test_a_row_is_kept_once_and_ok_beats_failed(merge):
-    assert merge(FAILED, ROW, replace(ROW, seconds=1.0), FAILED) == ([ROW], [])
-
-
-def test_a_later_run_does_not_hide_a_divergence(merge):
-    diverged = replace(FAILED, status="diverged")
-    rows, (warning,) = merge(diverged, ROW)
-    assert rows == [diverged]
-    assert "fqe on lqg/noisy, seed 0, has other estimates" in warning
-
-
-def test_a_rerun_replaces_a_cell_that_never_started(merge):
-    never_started = replace(FAILED, policy="", truth=None, recipe="", data_hash="")
-    assert merge(never_started, ROW) == ([ROW], [])
-    assert merge(never_started, never_started) == ([never_started], [])
-
-
-@pytest.mark.parametrize(
-    ("changes", "column"),
-    [
-        ({"estimator": "dr", "recipe": "r2"}, "recipe"),
-        ({"estimator": "dr", "gamma": 0.9}, "gamma"),
-        ({"seed": 1, "settings": "s2"}, "settings"),
-        ({"seed": 1, "ending_rule": True}, "ending_rule"),
-    ],
-)
-def test_rows_that_cannot_be_compared_are_refused(merge, changes, column):
-    with pytest.raises(InputError, match=rf"task lqg.*'{column}'.*0.results\.csv but .*1.results\.csv"):
-        merge(ROW, replace(ROW, **changes))
-
-
-def test_another_hash_of_one_recipe_is_a_warning(merge):
-    rows, warnings = merge(
-        ROW, replace(ROW, estimator="dr", data_hash="d2"), replace(ROW, seed=1, recipe="r2")
-    )
-    assert len(rows) == 3
-    assert len(warnings) == 1
-    assert "data_hash" in warnings[0]
-
-
 def test_a_separator_hint_and_a_true_minus_are_read_but_no_negative_square(tmp_path):
     path = tmp_path / "results.csv"
     header = "task;dataset;estimator;policy;seed;estimate;truth;truth_se;status;seconds;individual_mse"
@@ -155,3 +100,14 @@ def test_a_separator_hint_and_a_true_minus_are_read_but_no_negative_square(tmp_p
     path.write_text(path.read_text("utf-8").replace("0,25", "-3"), "utf-8")
     with pytest.raises(InputError, match=r"line 3: the individual MSE is -3"):
         read_results(path)
+
+
+def test_an_estimate_that_is_given_twice_must_agree(tmp_path):
+    write_results([ROW, replace(ROW, seconds=1.0), replace(ROW, estimate=0.0)], tmp_path / "results.csv")
+    with pytest.raises(InputError, match="line 4: line 2 has another result"):
+        read_results(tmp_path / "results.csv")
+
+
+def test_a_columns_name_may_be_written_as_words(tmp_path):
+    (tmp_path / "results.csv").write_bytes(SAMPLE.read_bytes().replace(b"ending_rule", b"Ending Rule"))
+    assert read_results(tmp_path / "results.csv") == read_results(SAMPLE)

@@ -11,7 +11,8 @@ import pytest
 from datamodules.errors import InputError
 from ope_bench.leaderboard import publish, rank
 from ope_bench.leaderboard.studies import TOPICS, studies
-from ope_bench.results import Result, merge_results, write_folder
+from ope_bench.merging import merge_results
+from ope_bench.results import Result, write_folder
 from ope_bench.traces import places, read_traces, trace_of
 
 TRUTHS = {"poor": 0.0, "fair": 4.0, "best": 10.0}

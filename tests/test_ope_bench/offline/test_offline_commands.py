@@ -4,10 +4,12 @@ import csv
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from datamodules.errors import InputError
 from datamodules.policies.file import read_policy_file
 from datamodules.policies.network import NetworkPolicy
 from ope_bench import conf_files
@@ -126,6 +128,13 @@ def test_elsewhere_the_best_policy_scores_100(small_task):
     means = [returns.final(policy, 0).mean() for policy in target_networks(returns.task).values()]
     assert returns.scale.score(max(means)) == pytest.approx(100)
     assert returns.scale.random < returns.scale.expert
+
+
+def test_a_scale_that_would_be_upside_down_is_refused(small_task, monkeypatch):
+    returns = iter([[1.0]] * 6 + [[2.0]])  # the six targets, then the random policy
+    monkeypatch.setattr("ope_bench.offline.scale.episode_returns", lambda *_: np.array(next(returns)))
+    with pytest.raises(InputError, match="beats a random one"):
+        score_scale(replace(load_task(small_task), truth_episodes=2))
 
 
 def test_without_noise_a_policy_takes_its_squashed_mean():

@@ -9,6 +9,7 @@ import pytest
 from ope_bench.cli.main import main
 from ope_bench.offline.experiment import publish
 from ope_bench.offline.outcome import Outcome, read_results, to_csv
+from ope_bench.offline.sections import sections
 from ope_bench.runner.suite import Suite, load_suite
 
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -91,7 +92,7 @@ def test_folders_merge_and_only_a_failure_gives_way(tmp_path, capsys):
     assert merged(tmp_path, to_csv(first), to_csv(second)) == 0
     assert read_results(tmp_path / "0.csv") == first
     assert read_results(tmp_path / "all" / "results.csv") == [first[0], second[1], first[2]]
-    assert "The first is kept" in capsys.readouterr().err
+    assert "0.csv are kept" in capsys.readouterr().err
     markdown = (tmp_path / "all" / "leaderboard.md").read_text(encoding="utf-8")
     assert "| pendulum | mixed | 2 | 5.0 ± 1.0 | 2.0, on 1 of the seeds | 30.0 |" in markdown
 
@@ -115,3 +116,24 @@ def test_rows_that_are_damaged_or_do_not_compare_are_refused(old, new, message, 
     text = to_csv(seeds("rp", [4.5], recipe="r1", settings="s1"))
     assert merged(tmp_path, text, text.replace(old, new)) == 2
     assert message in capsys.readouterr().err
+
+
+def test_the_pages_show_the_commands(tmp_path):
+    markdown, html, _ = pages(seeds("rp", [1.0], command="ope-bench run s seeds=[0]"), tmp_path)
+    assert "\n    ope-bench run s seeds=[0]\n" in markdown
+    assert "<code>ope-bench run s seeds=[0]</code>" in html
+
+
+def test_a_stand_in_is_not_averaged_with_its_method():
+    outcomes = seeds("mopo", [10.0]) + seeds("mopo_5_5", [20.0], variant_of="mopo", stands_in=True)
+    header, row = sections(outcomes)[0].table
+    assert (header[3:5], row[3:5]) == (["mopo", "mopo_5_5"], ["10.0", "20.0"])
+
+
+def test_a_variant_that_the_sweep_has_no_place_for_is_in_the_main_table():
+    def variant(name, alpha_model):
+        return seeds(name, [5.0], alpha_model=alpha_model, alpha_policy=1.0, variant_of="repb_sde")
+
+    outcomes = seeds("repb_sde", [1.0], alpha_model=0.1, alpha_policy=1.0)
+    header, _ = sections(outcomes + variant("strong", 1.0) + variant("wide", 0.1))[0].table
+    assert header[3:] == ["repb_sde", "wide", "log"]

@@ -14,17 +14,11 @@ from datamodules.writer import save_log
 from ope_bench.cli.main import main
 from ope_bench.results import Result
 from ope_bench.runner import workers
-from ope_bench.runner.planning import plan
-from ope_bench.runner.suite import load_suite
 from ope_bench.tasks import logs
 from ope_bench.tasks.task import task_from_dict
 from tests.test_ope_bench.scale.tiny import STEPS, TASK, is_alive, wait_until
 
 ALL_STEPS = list(range(STEPS))
-
-
-def cells(bench, out):
-    return plan(load_suite(str(bench.suite)), str(bench.suite), [], bench.folder / out)
 
 
 def log_as_a_file(bench, seed):
@@ -116,32 +110,35 @@ def test_nothing_that_changed_is_answered_from_an_old_result_or_stage(bench, run
 )
 def test_a_file_that_changes_while_its_cell_waits_is_not_stored_under_the_old_hash(change, bench):
     log_as_a_file(bench, seed=2)
-    (cell,) = cells(bench, "out")
+    (cell,) = bench.cells("out")
     change(bench)
     assert "changed after the run began" in workers.attempt(cell)
     assert (cell.finished_rows(), bench.take_steps()) == (None, [])
 
 
-def test_a_full_disk_fails_the_run_and_loses_no_training(bench, unbroken, run_here, monkeypatch, capsys):
-    write_text = Path.write_text
-
-    def filling(path, text, **options):
-        if path.name.endswith("result.json"):
-            write_text(path, text[:50])
+def test_a_disk_that_fills_at_any_file_fails_the_run_and_loses_no_training(
+    bench, unbroken, run_here, monkeypatch, capsys
+):
+    def filling(scratch, path):
+        if path.name.endswith(name) and (name != "result.json" or (bench.folder / "steps").exists()):
+            scratch.write_bytes(scratch.read_bytes()[:50])
             raise OSError(28, "No space left on device")
-        return write_text(path, text, **options)
+        return put_in_place(scratch, path)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_text", filling)
-        assert run_here("out") == 1
-    assert "No space left on device. Mend that" in capsys.readouterr().err
-    assert not list((bench.folder / "out").rglob("*result.json"))
+    put_in_place = Path.replace
+    monkeypatch.setenv("OPE_BENCH_CACHE", str(bench.folder / "cache"))
+    for name in (".hdf5", ".sha256", "result.json", "results.csv", "leaderboard.html"):  # as a run meets them
+        with monkeypatch.context() as patch:
+            patch.setattr(Path, "replace", filling)
+            assert run_here("out") == 1, name
+        assert "No space left on device" in capsys.readouterr().err
+        assert not list(bench.folder.rglob(f".*{name}"))
     assert run_here("out") == 0
     assert (bench.estimates("out"), bench.take_steps()) == (unbroken, ALL_STEPS)
 
 
 def test_a_result_of_format_1_opens_and_a_newer_one_is_refused(bench, monkeypatch):
-    (cell,) = cells(bench, "out")
+    (cell,) = bench.cells("out")
     cell.folder.mkdir(parents=True)
     path = Path(
         shutil.copy(Path(__file__).with_name("samples") / "result-format-1.json", cell.folder / "result.json")

@@ -12,6 +12,8 @@ import yaml
 from lightning.pytorch import Callback
 
 from ope_bench.results import read_results
+from ope_bench.runner.planning import plan
+from ope_bench.runner.suite import load_suite
 
 TASK = {
     "name": "tiny",
@@ -40,6 +42,9 @@ class Bench:
 
     def command(self, out, *keys):
         return ["run", str(self.suite), "--out", str(self.folder / out), *keys]
+
+    def cells(self, out):
+        return plan(load_suite(str(self.suite)), str(self.suite), [], self.folder / out)
 
     def start(self, out, *keys):
         """The real command, in a process of its own."""

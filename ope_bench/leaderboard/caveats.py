@@ -1,0 +1,40 @@
+"""Notes on rows that are ranked together, though they may not measure the same thing."""
+
+from collections.abc import Sequence
+
+from ope_bench.leaderboard.cells import Cell, group, policies_of
+from ope_bench.results import Result
+
+_STANDARD_ERRORS = 2  # on each side of each true value
+_ROUNDING = 1e-4
+
+
+def caveats(cells: Sequence[Cell]) -> list[str]:
+    notes = []
+    if len({row.profile for cell in cells for row in cell.rows} - {""}) > 1:
+        notes.append("These rows come from different profiles, whose sizes differ.")
+    datasets = group(cells, lambda cell: f"{cell.task}/{cell.dataset}")
+    if names := [name for name, own in datasets.items() if _truths_disagree(own)]:
+        notes.append(
+            f"The rows' true values disagree on {', '.join(names)}: these may be different problems."
+        )
+    if names := [name for name, own in datasets.items() if _policies_vary(own)]:
+        notes.append(f"The seeds of {', '.join(names)} have different policies, and so different spreads.")
+    return notes
+
+
+def _truths_disagree(cells: list[Cell]) -> bool:
+    for rows in group((row for cell in cells for row in cell.rows), lambda row: row.policy).values():
+        ranges = [(row.truth - _slack(row), row.truth + _slack(row)) for row in rows if row.truth is not None]
+        if ranges and max(low for low, _ in ranges) > min(high for _, high in ranges):
+            return True
+    return False
+
+
+def _slack(row: Result) -> float:
+    return _STANDARD_ERRORS * abs(row.truth_se or 0) + _ROUNDING * abs(row.truth or 0)
+
+
+def _policies_vary(cells: list[Cell]) -> bool:
+    seeds = group(cells, lambda cell: cell.seed).values()
+    return len({frozenset(policies_of(own)) for own in seeds} - {frozenset()}) > 1

@@ -1,0 +1,35 @@
+"""The hashes of a cell's problem. They are taken when it is planned, and again when its turn comes."""
+
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+from datamodules.policies.programs import load_name
+from datamodules.readers.names import locate
+from datamodules.storage import digest, file_sha256
+from ope_bench.tasks.logs import log_recipe
+from ope_bench.tasks.task import Task
+
+
+def source_hashes(task: Task, dataset: str) -> list[str]:
+    """Of the files that a log is read from. There are none if it is generated."""
+    if not (source := task.datasets[dataset].source):
+        return []
+    place = locate(source)
+    return [file_sha256(file) for file in sorted([place, *place.rglob("*")]) if file.is_file()]
+
+
+def problem_hashes(
+    task: Task, dataset: str, seed: int, policies: list[str], ending_rule: bool, sources: list[str] | None
+) -> dict[str, str]:
+    """A cell's `recipe` and `problem_key`. `sources` are the `source_hashes`, or None for a missing log."""
+    recipe, files = log_recipe(task, dataset, seed), None if sources is None else sources + _rule_hashes(task)
+    key = digest([recipe, files, seed, asdict(task), policies, ending_rule, version("ope-bench")])
+    if sources and not Path(task.datasets[dataset].source).expanduser().is_file():
+        recipe = digest([recipe, sources])  # it holds only the name of a folder or a dataset
+    return {"recipe": recipe, "problem_key": key}
+
+
+def _rule_hashes(task: Task) -> list[str]:
+    place = task.ending_rule.rpartition(":")[0]
+    return [file_sha256(Path(load_name(f"{place}:__file__")))] if place else []
