@@ -45,12 +45,12 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
-def make_folder(path: Path) -> Path:
+def make_folder(path: Path, mend: str = "Choose another.") -> Path:
     """A folder for output. It is tried before the work starts, and not after."""
     path = path.expanduser()
     try:
         path.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()
     except OSError as error:
-        raise InputError(f"{path}: cannot write a folder here ({error.strerror}). Choose another.") from error
+        raise InputError(f"{path}: cannot write a folder here ({error.strerror}). {mend}") from error
     return path

@@ -144,7 +144,7 @@ class Estimator(Stage):
         """Once it has trained, it refuses policies that act otherwise under the same names."""
         problem = self.problem
         if self.fitted_on is None or not any(stage.steps_done for stage in self.all_stages()):
-            probes = problem.data.policy_starts[:8].cpu()
+            probes = problem.data.policy_observations[problem.data.start_rows[:8]].cpu()
             choices = choices_at(problem.candidates, probes, draws=1, seed=0)
             self.fitted_on = {"log": problem.log.fingerprint, "probes": probes, "choices": choices}
             return

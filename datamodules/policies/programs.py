@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from datamodules.errors import InputError, unknown
-from datamodules.storage import digest
+from datamodules.storage import digest, file_sha256
 
 _siblings: dict[str, Path] = {}  # modules that users' files imported from their own folders
 
@@ -43,6 +43,11 @@ def load_callable(source: str) -> Callable[..., Any]:
             "Name a function of a batch of observations."
         )
     return found
+
+
+def source_sha256(place: str) -> str:
+    """A hash of `FILE.py`, or of the file that defines `package.module`."""
+    return file_sha256(Path(load_name(f"{place}:__file__")))
 
 
 def _import_file(place: str) -> ModuleType:

@@ -19,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    from datamodules.storage import make_folder
     from datamodules.writer import save_log
-    from ope_bench.tasks.cache import require_writable
     from ope_bench.tasks.logs import log_recipe, task_log
     from ope_bench.tasks.pixels.folder import save_folder
     from ope_bench.tasks.task import load_task
@@ -32,7 +32,7 @@ def main(args: argparse.Namespace) -> int:
     out = (args.out or Path(name)).expanduser()
     if is_folder:
         recipe = log_recipe(task, dataset, args.seed)
-        require_writable(out)
+        make_folder(out)
         if strays := sorted(path.name for path in out.glob("[!.]*") if not path.name.startswith(recipe)):
             raise InputError(
                 f"{out} holds {strays[0]}, which is no part of this log. Choose an empty folder."
@@ -41,7 +41,7 @@ def main(args: argparse.Namespace) -> int:
     else:
         if out.exists() and not out.is_file():
             raise InputError(f"{out}: a folder or a device is there. Give --out a file's name.")
-        require_writable(out.parent)
+        make_folder(out.parent)
         save_log(log := task_log(task, dataset, args.seed), out)
     print(f"{out}: {log.episodes} episodes, {log.steps} steps")
     return 0

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from datamodules.policies.programs import load_name
+from datamodules.policies.programs import source_sha256
 from datamodules.readers.names import locate
 from datamodules.storage import digest, file_sha256
 from ope_bench.tasks.logs import log_recipe
@@ -32,4 +32,4 @@ def problem_hashes(
 
 def _rule_hashes(task: Task) -> list[str]:
     place = task.ending_rule.rpartition(":")[0]
-    return [file_sha256(Path(load_name(f"{place}:__file__")))] if place else []
+    return [source_sha256(place)] if place else []

@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from datamodules.errors import InputError, import_extra, unknown
-from datamodules.policies.programs import load_name
+from datamodules.policies.programs import load_name, source_sha256
 from datamodules.spaces import ActionSpace, Box, Discrete
 from ope_bench.tasks.simulators.base import Outcome, Simulator
 
@@ -22,6 +22,7 @@ class GymSimulator(Simulator):
 
     def __init__(self, name: str, options: dict[str, Any], other_names: Sequence[str] = ()) -> None:
         self.name, self.options = _registered(name, other_names), options
+        self._module = name.rpartition(":")[0]
         self._envs: list[gymnasium.Env] = []
         self._mujoco = None
         if "mujoco" in str(gymnasium.spec(self.name).entry_point):
@@ -32,7 +33,8 @@ class GymSimulator(Simulator):
     @property
     def version(self) -> str:
         physics = f", mujoco {self._mujoco.__version__}" if self._mujoco else ""
-        return f"gymnasium {gymnasium.__version__}{physics}"
+        code = f", {source_sha256(self._module)}" if self._module else ""
+        return f"gymnasium {gymnasium.__version__}{physics}{code}"
 
     @cached_property
     def action_space(self) -> ActionSpace:
@@ -71,7 +73,8 @@ class GymSimulator(Simulator):
         return observations
 
     def step(self, running: np.ndarray, actions: np.ndarray) -> Outcome:
-        steps = [self._envs[index].step(action)[:3] for index, action in zip(running, actions, strict=True)]
+        pairs = zip(running, actions.copy(), strict=True)  # an environment may write into its action
+        steps = [self._envs[index].step(action)[:3] for index, action in pairs]
         observations, rewards, terminated = zip(*steps, strict=True)
         return _stack(observations), np.array(rewards, np.float64), np.array(terminated, bool)
 

@@ -11,7 +11,7 @@ from datamodules.policies.candidate import Candidate
 from datamodules.policies.file import save_policy
 from datamodules.policies.network import NetworkPolicy
 from datamodules.seeding import seeded
-from ope_bench.tasks.cache import require_writable
+from datamodules.storage import make_folder
 from ope_bench.tasks.fields import require
 from ope_bench.tasks.pixels.simulator import PixelControl
 from ope_bench.tasks.rollouts import discounted_returns
@@ -110,6 +110,6 @@ def _check(task: Task) -> None:
 
 def _prepare(out: Path, names: set[str]) -> None:
     """Fail before the training, not after it."""
-    require_writable(out)
+    make_folder(out)
     if strays := sorted(path.name for path in out.glob("*.safetensors") if path.stem not in names):
         raise InputError(f"{out} holds {strays[0]}, which would count as a target. Choose an empty folder.")

@@ -1,9 +1,11 @@
 from dataclasses import asdict, replace
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 import yaml
+from gymnasium.envs.classic_control import PendulumEnv
 
 from datamodules.errors import InputError
 from datamodules.policies.file import save_policy
@@ -11,6 +13,7 @@ from datamodules.policies.network import NetworkPolicy
 from ope_bench import conf_files
 from ope_bench.tasks.endings import ending_rule
 from ope_bench.tasks.logs import task_log
+from ope_bench.tasks.simulators.gym import GymSimulator
 from ope_bench.tasks.task import load_task, task_from_dict
 from ope_bench.tasks.truth import start_values, true_values
 
@@ -79,6 +82,22 @@ def test_a_users_own_task_needs_one_yaml(corridor):
         assert abs(truth[name].value - value) < 4 * truth[name].standard_error < 0.04
         assert starts.values[name].mean() == pytest.approx(value, abs=0.03)
         assert starts.standard_errors[name].all()  # the same start, and other noise
+
+
+@pytest.mark.filterwarnings("ignore:.*Overriding environment")
+def test_an_edited_environment_gets_new_true_values(corridor, tmp_path):
+    for pay in (1, 50):
+        (tmp_path / "edited.py").write_text(CORRIDOR.replace("normal(1,", f"normal({pay},"))
+        truths = true_values(replace(corridor, simulator="edited.py:Corridor-v0", options={}))
+        assert truths["walk"].value == pytest.approx(1.75 * pay)
+
+
+def test_an_environment_may_write_into_its_action():
+    simulator, actions = GymSimulator("Pendulum-v1", {}), np.ones((1, 1), np.float32)
+    simulator.reset(1, np.random.default_rng(0))
+    with mock.patch.object(PendulumEnv, "step", lambda _, action: (action.fill(0), 0, False, False, {})):
+        simulator.step(np.arange(1), actions)
+    assert actions.item() == 1
 
 
 def test_a_target_that_cannot_be_hashed_is_refused(corridor):

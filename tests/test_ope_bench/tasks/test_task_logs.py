@@ -148,7 +148,7 @@ def test_collect_writes_the_log_that_the_benchmark_uses(tmp_path, monkeypatch, c
         (["cartpole", "--dataset", "eps.2"], "Did you mean 'eps0.2'"),
         (["cartpole", "--seed", "-1"], "0 or more"),
         (["cartpole", "--out", "."], "a file's name"),
-        (["cartpole", "--out", "taken/log.hdf5"], "taken: cannot be written"),
+        (["cartpole", "--out", "taken/log.hdf5"], "taken: cannot write a folder"),
     ],
 )
 def test_collect_refuses_a_wrong_call(arguments, message, tmp_path, monkeypatch, capsys):
