@@ -27,8 +27,15 @@ GOAL = 0.05
 MOST_STEPS = 40_000
 ENVIRONMENT = Path(__file__).parents[2] / ".venv-d3rlpy"
 
+SHORTENED = "settings.fqe.steps=1500"
 DEFAULTS = {"check_every": 200}
-TUNED = {"check_every": 50}
+TUNED = {  # the best of seven tries on seed 100
+    "check_every": 50,
+    "encoder": {"hidden_units": [64, 64], "activation": "gelu"},
+    "learning_rate": 2e-3,
+    "target_update_interval": 3,
+    "reward_multiplier": 0.1,
+}
 EQUAL_SIZE = {"check_every": 100, "batch_size": 256}
 
 
@@ -40,6 +47,8 @@ class Check(NamedTuple):
 
 def measure(seed: int) -> Iterator[str]:
     known = four_policies(seed)
+    seconds, error = our_command(known, seed, SHORTENED)
+    yield f"ope-bench evaluate --estimator fqe {SHORTENED}: {seconds:.1f} s, to an error of {error:.1%}"
     seconds, error = our_command(known, seed)
     yield f"ope-bench evaluate --estimator fqe: {seconds:.1f} s, to an error of {error:.1%}"
     for name, settings in (("with its defaults", DEFAULTS), ("tuned", TUNED)):
@@ -66,26 +75,15 @@ def four_policies(seed: int) -> problems.Known:
     )
 
 
-def our_command(known: problems.Known, seed: int) -> tuple[float, float]:
+def our_command(known: problems.Known, seed: int, *overrides: str) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as scratch:
         log, policies = Path(scratch, "log.hdf5"), Path(scratch, "policies")
         save_log(known.log, log)
-        arguments = []
+        arguments = ["--estimator", "fqe", "--gamma", known.gamma, "--seed", seed, "--json"]
         for name, policy in known.policies.items():
             save_policy(policy, path := policies / f"{name}.safetensors")
             arguments += ["--policy", f"{name}={path}"]
-        seconds, printed = command(
-            "evaluate",
-            log,
-            *arguments,
-            "--estimator",
-            "fqe",
-            "--gamma",
-            known.gamma,
-            "--seed",
-            seed,
-            "--json",
-        )
+        seconds, printed = command("evaluate", log, *arguments, *overrides)
     return seconds, normalised_rmse([row["value"] for row in json.loads(printed)["estimates"]], known.truths)
 
 
