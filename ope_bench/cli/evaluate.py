@@ -4,6 +4,7 @@ import argparse
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import Any
 
 from datamodules.discount import check_discount
 from datamodules.errors import InputError, unknown
@@ -23,22 +24,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--gamma", type=float, default=0.99, metavar="G", help="the discount (default: 0.99)")
     add("--horizon", type=int, metavar="H", help="sum the rewards of H steps only; gamma may then be 1")
     add("--termination", metavar="FILE.py:NAME", help="a known ending rule, for model-based estimators")
-    add("--seed", type=int, default=0, metavar="N")
+    add("--seed", type=int, default=0, metavar="N", help="the same seed gives the same numbers (default: 0)")
     add("--out", type=Path, metavar="DIR", help="write report.html, report.json and checkpoints here")
     add("--json", action="store_true", help="print one JSON document")
 
 
 def main(args: argparse.Namespace) -> int:
     check_discount(args.gamma, args.horizon)
-    overrides = parse_overrides(args.overrides)
-    for key, value in overrides.items():
-        if key not in KEYS:
-            raise InputError(
-                f"{unknown('key', key, KEYS)} Write {' or '.join(form for _, form in KEYS.values())}."
-            )
-        kind, form = KEYS[key]
-        if not isinstance(value, kind):
-            raise InputError(f"{key} is {value!r}. Write {form}.")
+    estimators = args.estimator or ["auto"]
+    overrides = _overrides(args.overrides, estimators)
     with redirect_stdout(sys.stderr):  # a user's policy may print
         log = log_from(args)
         policies = policies_from(args, log)
@@ -48,6 +42,22 @@ def main(args: argparse.Namespace) -> int:
 
         termination = load_callable(args.termination) if args.termination else None
         options = {"horizon": args.horizon, "termination": termination, "out": args.out, **overrides}
-        report = evaluate(log, policies, args.estimator or ["auto"], args.gamma, args.seed, **options)
+        report = evaluate(log, policies, estimators, args.gamma, args.seed, **options)
     print(report.to_json() if args.json else report)
     return int(any(row.status == "failed" for row in report.estimates))
+
+
+def _overrides(arguments: list[str], estimators: list[str]) -> dict[str, Any]:
+    for name in sorted(estimators, key=len, reverse=True):
+        if "." in name:  # a class path or a file: brackets keep it one key
+            arguments = [each.replace(f"settings.{name}.", f"settings[{name}].", 1) for each in arguments]
+    overrides = parse_overrides(arguments)
+    for key, value in overrides.items():
+        if key not in KEYS:
+            raise InputError(
+                f"{unknown('key', key, KEYS)} Write {' or '.join(form for _, form in KEYS.values())}."
+            )
+        kind, form = KEYS[key]
+        if not isinstance(value, kind):
+            raise InputError(f"{key} is {value!r}. Write {form}.")
+    return overrides

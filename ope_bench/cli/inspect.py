@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import sys
 from typing import Any
 
 from datamodules.text import listed, printable
@@ -23,9 +22,8 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(summary, indent=2, allow_nan=False))
         return 0
-    encoding = sys.stdout.encoding or "utf-8"
     for label, text in _lines(summary):
-        print(f"{label:<15}{printable(text)}".encode(encoding, "backslashreplace").decode(encoding))
+        print(f"{label:<15}{printable(text)}")
     return 0
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -36,6 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     progress = logging.getLogger("ope_bench")
     progress.handlers, progress.propagate = [logging.StreamHandler()], False
     progress.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no Greek letters, for one
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except InputError as error:

@@ -1,4 +1,6 @@
+import io
 import json
+import sys
 
 import h5py
 import numpy as np
@@ -109,6 +111,25 @@ def test_a_users_estimator_and_one_that_fails(folder, capsys):
         ["RuntimeError: out of order"],
     )
     assert constant["value"] == 1
+
+
+@pytest.mark.parametrize("name", ["mine.py:Constant", "./constant.yaml"])
+def test_an_estimator_with_dots_in_its_name_takes_settings(folder, capsys, name):
+    (folder / "constant.yaml").write_text("model: {class_path: 'mine.py:Constant'}")
+    assert (
+        command(f"log.hdf5 --policy mine.py:first --estimator {name} settings.{name}.level=2.5 --json") == 0
+    )
+    assert json.loads(capsys.readouterr().out)["estimates"][0]["value"] == 2.5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "shown"),
+    [("evaluate log.hdf5 --policy π=mine.py:first --estimator pdis", rb"\u03c0"), ("list", rb"\u03b5")],
+)
+def test_an_output_that_cannot_show_a_letter_still_gets_the_answer(folder, monkeypatch, arguments, shown):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    assert main(arguments.split()) == 0
+    assert shown in sys.stdout.buffer.getvalue()
 
 
 def test_values_of_the_wrong_shape_name_the_mend(folder, capsys):
