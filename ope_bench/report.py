@@ -12,12 +12,14 @@ from rich.cells import cell_len, set_cell_size
 from datamodules.storage import write_text
 from datamodules.text import listed, printable
 from lightning_modules.estimator import Estimate, Part
-from ope_bench.verdict import Verdict, interval, percent
+from ope_bench.notes import note_texts
+from ope_bench.verdict import Verdict, amount, interval, percent
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 1
+DIGITS = 5
 BOUND_ASSUMES = (
     "The lower bound holds with 95% probability if the logged probabilities are true, the episodes are "
     "independent, and no reward can be below both 0 and the log's lowest."
@@ -102,7 +104,7 @@ class Report:
         steps = f", over {self.horizon:,} steps" if self.horizon else ""
         columns = {
             "beats logger": {policy: percent(chance) for policy, chance in self.chances.items()},
-            "lower bound": {policy: f"{bound:.5g}" for policy, bound in self.lower_bounds.items()},
+            "lower bound": {policy: amount(bound, DIGITS) for policy, bound in self.lower_bounds.items()},
         }
         remarks = [BOUND_ASSUMES] * bool(self.lower_bounds) + [f"The log: {doubt}" for doubt in self.warnings]
         blocks = [
@@ -119,11 +121,12 @@ def table_of(rows: list[Row], columns: Mapping[str, Mapping[str, str]] | None = 
 
     `columns` go on the right: by title, then by policy.
     """
-    notes: dict[str, int] = {}
+    texts, notes = note_texts(warning for row in rows for warning in row.warnings), dict[str, int]()
     more = {title: own for title, own in (columns or {}).items() if own}
     cells: dict[str, list[str]] = {}
     for row in rows:
-        marks = "".join(f"[{notes.setdefault(warning, len(notes) + 1)}]" for warning in row.warnings)
+        said = dict.fromkeys(texts[warning] for warning in row.warnings)
+        marks = "".join(f"[{notes.setdefault(text, len(notes) + 1)}]" for text in said)
         cells.setdefault(row.policy, []).append(f"{_spelt(row)} {marks}".strip())
     grid = [
         ["policy", *dict.fromkeys(printable(row.estimator) for row in rows), *more],
@@ -134,7 +137,7 @@ def table_of(rows: list[Row], columns: Mapping[str, Mapping[str, str]] | None = 
     ]
     widths = [max(map(cell_len, column)) + 3 for column in zip(*grid, strict=True)]
     lines = ["".join(map(set_cell_size, line, widths)).rstrip() for line in grid]
-    lines += ["", *(f"[{number}] {printable(warning)}" for warning, number in notes.items())]
+    lines += ["", *(f"[{number}] {printable(text)}" for text, number in notes.items())]
     return "\n".join(lines).rstrip()
 
 
@@ -151,6 +154,7 @@ def conclusion(verdict: Verdict | None, explanations: Mapping[str, list[str]]) -
             )
         else:
             answer = f"Recommended by {verdict.estimator}: {verdict.recommended}"
+            answer += ", but the logging policy looks better" * verdict.logger_looks_better
         blocks.append([answer, *verdict.reasons])
     return "\n\n".join("\n  ".join(map(printable, block)) for block in blocks)
 
@@ -158,8 +162,8 @@ def conclusion(verdict: Verdict | None, explanations: Mapping[str, list[str]]) -
 def _spelt(row: Row) -> str:
     if row.value is None:
         return row.status.replace("_", " ")
-    ends = "" if row.low is None else f" ({row.low:.5g} to {row.high:.5g})"
-    return f"{row.value:.5g}{ends}" + (f", {row.trust} trust" if row.trust else "")
+    value, *ends = (amount(each, DIGITS) for each in (row.value, row.low, row.high) if each is not None)
+    return value + f" ({' to '.join(ends)})" * bool(ends) + (f", {row.trust} trust" if row.trust else "")
 
 
 def _laid_out(value: Any, indent: str = "") -> str:

@@ -70,7 +70,9 @@ def with_intervals(
     return [
         each
         if each.value is None
-        else replace(_doubted(each, _doubts(estimator, own_lost)), draws=own, logger_draws=logger_draws)
+        else replace(
+            _doubted(each, _doubts(estimator, own_lost), [NO_BIAS]), draws=own, logger_draws=logger_draws
+        )
         for each, own, own_lost in zip(estimates, draws, lost.T[:-1], strict=True)
     ], seconds
 
@@ -154,9 +156,9 @@ def _doubts(estimator: Estimator, lost: np.ndarray) -> list[str]:
     return doubts
 
 
-def _doubted(estimate: Estimate, doubts: list[str]) -> Estimate:
-    """Trust is never high, as nothing here checks the bias. Any warning makes it low."""
+def _doubted(estimate: Estimate, doubts: list[str], remarks: Sequence[str] = ()) -> Estimate:
+    """Trust is never high, as nothing here checks the bias. Any warning or doubt makes it low."""
     if estimate.value is None:
         return estimate
     warnings = (*estimate.warnings, *doubts)
-    return replace(estimate, warnings=(*warnings, NO_BIAS), trust="low" if warnings else "medium")
+    return replace(estimate, warnings=(*warnings, *remarks), trust="low" if warnings else "medium")

@@ -48,6 +48,11 @@ class Verdict:
     against_logger: list[Difference]
     pairs: list[Difference]  # each pair once
 
+    @property
+    def logger_looks_better(self) -> bool:
+        """Than the recommended policy, which is then only the best of those given."""
+        return self.recommended is not None and any(gain.high < 0 for gain in self.against_logger[:1])
+
 
 def interval(draws: ArrayLike) -> tuple[float, float] | tuple[None, None]:
     """The 5% and 95% quantiles, if there are draws."""
@@ -57,6 +62,12 @@ def interval(draws: ArrayLike) -> tuple[float, float] | tuple[None, None]:
 def percent(chance: float) -> str:
     """Draws never show a certainty."""
     return "over 99%" if chance > 0.99 else "under 1%" if chance < 0.01 else f"{chance:.0%}"
+
+
+def amount(value: float, digits: int) -> str:
+    """To so many digits, but with no exponent for a sum of money or the like."""
+    rounded = float(f"{value:.{digits}g}")
+    return f"{rounded:z,.12g}"
 
 
 def decide(
@@ -88,7 +99,7 @@ def decide(
         ]
 
     # Only an estimate that is trusted can put another policy out of the running.
-    doubted = [name for name in ranked if known[name].trust == "low"]
+    doubted = [name for name in ranked if "low" in (known[name].trust, sources[name].trust)]
     leader = next((name for name in ranked if name not in doubted), None)
     beaten = {pair.other for pair in pairs.values() if pair.policy == leader and pair.low > 0}
     unknown = [each.policy for each in estimates if each.policy not in known]
@@ -145,7 +156,8 @@ def _merits(best: str, rivals: list[Difference], doubted: list[str]) -> list[str
     closest = min(rivals, key=lambda pair: pair.chance_better)
     reasons = [
         f"The chance that '{best}' is better than its closest rival, '{closest.other}', is "
-        f"{percent(closest.chance_better)}. It leads by {closest.low:.4g} to {closest.high:.4g}."
+        f"{percent(closest.chance_better)}. It leads by between {amount(closest.low, 4)} and "
+        f"{amount(closest.high, 4)}."
     ]
     if doubted:
         reasons.append(f"The trust is low for {_named(doubted)}, which may be better than estimated.")
@@ -159,7 +171,7 @@ def _beside_the_logger(gain: Difference) -> str:
     if gain.low > 0:
         return f"{chance}."
     if gain.high < 0:
-        return f"{chance}: keeping the logging policy looks better than any of these."
+        return f"{chance}: keeping the logging policy looks better."
     return f"{chance}: the log does not show that a change would pay."
 
 

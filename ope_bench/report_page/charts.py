@@ -38,11 +38,13 @@ class Axis:
         else:
             locator = MaxNLocator(6, steps=[1, 2, 5, 10], integer=self.is_whole, min_n_ticks=1)
             values = np.asarray(locator.tick_values(self.low, self.high))
-        return [
-            (self.place(value), f"{100 * value:g}%" if self.is_share else f"{value:z,.6g}")
-            for value in values
-            if self.low <= value <= self.high
-        ]
+        return [(self.place(value), self._label(value)) for value in values if self.low <= value <= self.high]
+
+    def _label(self, value: float) -> str:
+        if self.is_share:
+            return f"{100 * value:g}%"
+        in_millions = value and 1e6 <= max(-self.low, self.high) < 1e12 and not self.is_logarithmic
+        return f"{value / 1e6:,.6g}M" if in_millions else f"{value:z,.6g}"
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,9 @@ def agreement(ranking: Ranking) -> Chart | None:
     for name, own in group(parts, lambda each: each[1].estimator).items():
         weight = sum(part.weight for _, part in own) / sum(bool(row.parts) for row in ranking.rows)
         methods[f"{name} ({weight:.0%} of the blend)"] = {policy: part.value for policy, part in own}
+    answer, *blended = methods.values()
+    if any(_are_alike(answer, own) for own in blended):  # a blend of one: its line would hide that part's
+        del methods[ranking.estimator]
     for name, rows in ranking.others.items():
         methods[name] = {policy: row.value for policy, row in rows.items()}
     known = {name: [value for value in own.values() if value is not None] for name, own in methods.items()}
@@ -34,6 +37,7 @@ def agreement(ranking: Ranking) -> Chart | None:
     low, high = ranking.axis.low, ranking.axis.high
     reach = max(high - low, abs(fmean([low, high])) / 2)  # a blow-up goes on the edge, and hides nothing
     shown = [min(max(value, low - reach), high + reach) for own in known.values() for value in own]
+    shown += [low, high]  # a gap well within the intervals must look small
     places = range(1, len(ranking.rows) + 1)
     chart = Chart(
         Axis("Place in the ranking", 0.5, len(places) + 0.5, is_whole=True), Axis.around("Value", shown)
@@ -98,6 +102,11 @@ def sample_sizes(problem: Problem, policies: Sequence[str], weights: Mapping[str
                 name, _colour(place, len(policies)), steps.tolist(), heights.tolist(), has_dots=False
             )
     return chart
+
+
+def _are_alike(values: Mapping[str, float | None], others: Mapping[str, float | None]) -> bool:
+    own, theirs = np.array([(value, others.get(policy)) for policy, value in values.items()], float).T
+    return np.allclose(own, theirs, atol=0, equal_nan=True)
 
 
 def _shares_chart(

@@ -4,11 +4,9 @@ import math
 from dataclasses import dataclass
 
 from ope_bench.leaderboard.cells import group
-from ope_bench.leaderboard.remarks import with_ranges, words_of
+from ope_bench.notes import note_texts
 from ope_bench.report import Report, Row
 from ope_bench.report_page.charts import Axis
-
-MOST_VERSIONS = 3  # of a warning that differ in their numbers. More become one, with ranges
 
 
 @dataclass(frozen=True)
@@ -36,9 +34,8 @@ class Ranking:
         values += [verdict.logger.value] if verdict and verdict.logger else []
         ends = [end for row in rows for end in (row.low, row.high) if end is not None]
         widths = sorted(high - low for low, high in zip(ends[::2], ends[1::2], strict=True)) or [0.0]
-        reach = max(
-            max(values) - min(values), 2 * widths[len(widths) // 2]
-        )  # one vast interval hides nothing
+        # The axis reaches only so far, so that one vast interval hides nothing.
+        reach = max(max(values) - min(values), 2 * widths[len(widths) // 2])
         values += [min(max(end, min(values) - reach), max(values) + reach) for end in ends]
         others = {name: {row.policy: row for row in own} for name, own in tables.items()}
         return cls(estimator, rows, others, Axis.around("Value", values), notes_on(rows))
@@ -46,7 +43,7 @@ class Ranking:
     def spell(self, value: float) -> str:
         """With as many decimals as it takes to tell the table's values apart."""
         decimals = max(2 - math.floor(math.log10(self.axis.high - self.axis.low)), 0)
-        if abs(value) >= 1e9 or decimals > 8:
+        if abs(value) >= 1e12 or decimals > 8:
             return f"{value:.4g}"
         return f"{value:z,.{decimals}f}"
 
@@ -61,12 +58,8 @@ class Ranking:
 
 def notes_on(rows: list[Row]) -> list[Note]:
     said = [(warning, row.policy) for row in rows for warning in row.warnings]
-    notes = []
-    for alike in group(said, lambda each: words_of(each[0])).values():
-        versions = group(alike, lambda each: each[0])
-        if len(versions) > MOST_VERSIONS:
-            versions = {with_ranges(list(versions)): alike}
-        notes += [
-            Note(text, list(dict.fromkeys(policy for _, policy in own))) for text, own in versions.items()
-        ]
-    return notes
+    texts = note_texts(warning for warning, _ in said)
+    return [
+        Note(text, list(dict.fromkeys(policy for _, policy in own)))
+        for text, own in group(said, lambda each: texts[each[0]]).items()
+    ]

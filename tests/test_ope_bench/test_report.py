@@ -1,13 +1,17 @@
 import json
 import re
+from dataclasses import replace
 
 import pytest
 
 import ope_bench
 from datamodules.problem import Problem
+from lightning_modules.estimator import Part
 from lightning_modules.lower_bound import true_weights
 from ope_bench import evaluation
+from ope_bench.report import Report, Row, table_of
 from ope_bench.report_page import diagnostics
+from ope_bench.report_page.ranking import Ranking, notes_on
 from tests.known_problems import GAMMA, always, chain, drift, leaning, pushing, toy
 
 BLEND = "tests.test_ope_bench.blend.Blend"
@@ -38,11 +42,50 @@ def test_draws_become_intervals_and_a_recommendation(tmp_path):
     assert not re.search(r"src=|https?:|\bnan\b|\binf\b", page)
 
 
+def test_the_headline_says_if_the_best_policy_loses_to_the_logger(tmp_path):
+    report, _, page = run(tmp_path, {"a": leaning(0.2), "b": always(0)})
+    assert report.recommended == "a"
+    assert ": a, but the logging policy looks better\n" in str(report)
+    assert ": a, but the logging policy looks better</h2>" in page
+    assert "answer decided" not in page and "Start on a small scale" not in page
+
+
+def test_large_values_have_no_exponent(tmp_path):
+    report, _, page = run(tmp_path, {"a": always(0)}, ["pdis"], chain([2_500_000, 0, 0]))
+    assert "2,500,000" in str(report)
+    assert "e+0" not in page
+
+
+def test_the_page_names_the_actions(tmp_path):
+    _, _, page = run(tmp_path, {"a": always(0)}, ["pdis"], replace(toy(), action_names=("wait", "<go>")))
+    assert "0 is wait, 1 is &lt;go&gt;" in page
+
+
+@pytest.mark.parametrize(("horizon", "goes_on"), [(None, True), (4, True), (3, False)])
+def test_a_value_passes_the_time_limit_only_if_its_horizon_does(tmp_path, horizon, goes_on):
+    _, _, page = run(tmp_path, {"a": always(0)}, ["fqe"], horizon=horizon)
+    assert ("goes on past" in page) == goes_on
+
+
 def test_two_copies_of_one_policy_cannot_be_told_apart(tmp_path):
     report, document, page = run(tmp_path, {"a": leaning(0.8), "b": leaning(0.8), "c": always(0)})
     assert (document["recommended"], document["verdict"]["in_the_running"]) == (None, ["a", "b"])
     assert re.search(r"Cannot tell .* Still in the running: a, b\n", str(report))
     assert "The log cannot tell" in page
+    assert re.findall(r'class="name out">(\w)', page) == ["c"]
+
+
+def test_a_blend_does_not_agree_with_its_only_part(tmp_path):
+    report, _, _ = run(tmp_path, {"a": leaning(0.8), "b": always(0)})
+    names = [line.name for line in diagnostics.agreement(Ranking.of(report)).lines]
+    assert names == ["fqe (100% of the blend)", "pdis (0% of the blend)"]
+
+
+def test_methods_that_nearly_agree_lie_together():
+    parts = [Part("fqe", 100.1, 0.5), Part("model", 99.9, 0.5)]
+    row = Row(policy="a", estimator="e", value=100, low=90, high=110, status="ok", warnings=[], parts=parts)
+    axis = diagnostics.agreement(Ranking.of(Report(gamma=GAMMA, horizon=None, seed=0, estimates=[row]))).y
+    assert axis.place(100.1) - axis.place(99.9) < 2
 
 
 def test_the_verdict_is_the_leaders_or_else_the_first(tmp_path, monkeypatch):
@@ -60,6 +103,16 @@ def test_fifty_policies_take_a_line_for_each_pair(tmp_path):
     assert report.to_json().count('"chance_better"') == 1225 + 50
     assert report.to_json().count("\n") < 2300
     assert "46 more" in page
+
+
+@pytest.mark.parametrize(("count", "notes"), [(3, ["1", "2", "3"]), (50, ["1 to 50"])])
+def test_many_warnings_that_differ_in_a_number_become_one_note(count, notes):
+    rows = [
+        Row(policy=f"p{size}", estimator="e", value=0, status="ok", warnings=[f"It is off by {size}."])
+        for size in range(1, count + 1)
+    ]
+    assert re.findall(r"(?m)^\[\d+\] It is off by (.*)\.$", table_of(rows)) == notes
+    assert [note.text for note in notes_on(rows)] == [f"It is off by {each}." for each in notes]
 
 
 @pytest.mark.parametrize(

@@ -145,3 +145,4 @@ def test_a_refit_that_diverges_counts_as_the_worst(tmp_path):
 def test_one_episode_gives_no_interval():
     (row,) = rows("fqe", episodes([[0, 0]], [[0]], [[1]], True), [always(0)], intervals=True)
     assert (row.value, row.low, row.trust, row.lower_bound) == (1, None, "low", None)
+    assert row.warnings[-1] == "The log has one episode, so resampling gives no interval."

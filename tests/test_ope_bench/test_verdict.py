@@ -53,6 +53,16 @@ def test_a_winner_of_low_trust_is_not_recommended_and_puts_nobody_out():
     assert verdict.reasons == ["'a' has the highest estimate, but the trust in that estimate is low."]
 
 
+def test_a_copy_takes_the_doubt_with_the_value():
+    estimates = [estimate("a", 9, FIRST, "low"), estimate("b", 1, FIRST), estimate("c", 5, FIRST)]
+    assert decide("e", estimates, {"b": "a"}).in_the_running == ["a", "b", "c"]
+
+
+def test_a_large_lead_has_no_exponent():
+    verdict = decide("e", [estimate("a", 250_000, FIRST), estimate("b", 0, FIRST)])
+    assert "by between 250,000 and 250,000." in verdict.reasons[0]
+
+
 def test_a_policy_with_no_value_may_be_the_best():
     lost = Estimate("b", None, "diverged")
     verdict = decide("e", [estimate("a", 9, FIRST), lost])
@@ -64,3 +74,5 @@ def test_it_says_when_the_logger_is_better():
     verdict = decide("e", [estimate("a", -9, FIRST)])
     assert verdict.recommended == "a"
     assert "keeping the logging policy" in verdict.reasons[-1]
+    beside_a_lost_one = decide("e", [estimate("a", -9, FIRST), Estimate("b", None, "diverged")])
+    assert "any of these" not in beside_a_lost_one.reasons[-1]
