@@ -35,6 +35,8 @@ QUICK = (
     "ope-bench fit -c runs/lstd",
     "ope-bench test --ckpt_path runs/fit/last.ckpt --model lstd",
     "ope-bench run quick tasks=[machine.yaml]",
+    "ope-bench evaluate shop.csv",
+    "python shop.py",
     "pytest test_lstd.py",
     "python plain_trainer.py",
 )
@@ -133,6 +135,15 @@ def test_the_example_task_tells_estimators_apart(after):
     for row in read_results(after("extending.md").folder / "runs/machine/results.csv"):
         errors.setdefault(row.estimator, []).append(abs(row.estimate - row.truth))
     assert max(errors["lstd.py:LSTD"]) < max(errors["behaviour"]) / 2
+
+
+def test_the_example_table_gets_its_true_values(after):
+    printed = after("evaluate.md").output
+    # By value iteration on the chances in shop.py
+    for policy, truth in {"win_back": 192.8, "thrifty": 116.2}.items():
+        low, high = re.search(rf"{policy} +\S+ \((\S+) to (\S+)\), high trust", printed).groups()
+        assert float(low) < truth < float(high)
+    assert "Recommended by auto: win_back\n" in printed
 
 
 def test_the_example_trainer_finds_the_values(after):
