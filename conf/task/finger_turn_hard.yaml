@@ -18,8 +18,8 @@ data:
       mixed-best: {loggers: [logger, best], steps: 200000, time_limit: 500, targets: [best]}
     training:
       algorithm: ppo
-      steps: 6291456
-      snapshots: 32
+      steps: 9830400
+      snapshots: 50
       time_limit: 150
       envs: 128
       hidden: [128, 128]

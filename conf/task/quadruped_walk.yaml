@@ -18,8 +18,8 @@ data:
       mixed-best: {loggers: [logger, best], steps: 200000, time_limit: 500, targets: [best]}
     training:
       algorithm: ppo
-      steps: 6553600
-      snapshots: 100
+      steps: 3604480
+      snapshots: 55
       time_limit: 100
       envs: 32
       hidden: [128, 128]
