@@ -1,4 +1,4 @@
-"""Text from users' files: how it is decoded, ordered and shown."""
+"""Text for and from users: how it is decoded, ordered and shown."""
 
 import codecs
 import re
@@ -47,3 +47,9 @@ def listed(names: Sequence[Any], most: int = 12) -> str:
 
 def shortened(text: str) -> str:
     return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def amount(value: float, digits: int) -> str:
+    """To so many digits, but with no exponent for a sum of money or the like."""
+    rounded = float(f"{value:.{digits}g}")
+    return f"{rounded:z,.12g}"

@@ -14,6 +14,7 @@ from datamodules.errors import InputError
 from datamodules.policies.candidate import Candidate
 from datamodules.problem import Problem
 from datamodules.seeding import seeded
+from datamodules.text import amount
 from lightning_modules.stage import Stage
 from lightning_modules.table import Table
 
@@ -176,7 +177,7 @@ class Estimator(Stage):
         low, high = self.spec.return_range
         scale = max(abs(low), abs(high))
         excess = max(low - value, value - high)
-        beyond = f"outside the returns that the log's rewards allow, {low:.4g} to {high:.4g}."
+        beyond = f"outside the returns that the log's rewards allow, {amount(low, 4)} to {amount(high, 4)}."
         if not math.isfinite(value):
             return Estimate(name, None, "diverged", (f"It diverged to {value}.", *warnings))
         if excess > DIVERGED_BEYOND * scale > 0:

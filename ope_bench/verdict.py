@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from datamodules.text import listed
+from datamodules.text import amount, listed
 
 if TYPE_CHECKING:
     from lightning_modules.estimator import Estimate
@@ -62,12 +62,6 @@ def interval(draws: ArrayLike) -> tuple[float, float] | tuple[None, None]:
 def percent(chance: float) -> str:
     """Draws never show a certainty."""
     return "over 99%" if chance > 0.99 else "under 1%" if chance < 0.01 else f"{chance:.0%}"
-
-
-def amount(value: float, digits: int) -> str:
-    """To so many digits, but with no exponent for a sum of money or the like."""
-    rounded = float(f"{value:.{digits}g}")
-    return f"{rounded:z,.12g}"
 
 
 def decide(

@@ -1,5 +1,6 @@
 """What `auto` chose and why, in plain words."""
 
+from datamodules.text import amount
 from lightning_modules.auto.evidence import Evidence
 
 METHODS = {
@@ -17,7 +18,7 @@ def explain(evidence: Evidence) -> list[str]:
         has_value = opinion.values.isfinite()
         line = f"{evidence.answer.shares[name].mean():.0%} of the weight went to {name}: {METHODS[name]}."
         if has_value.any():
-            line += f" Its typical error is put at {opinion.doubt[has_value].median():.2g}."
+            line += f" Its typical error is put at {amount(opinion.doubt[has_value].median().item(), 2)}."
         if not has_value.all():
             line += f" It has a value for {has_value.sum()} of the {len(has_value)} policies."
         if name == "wdr":

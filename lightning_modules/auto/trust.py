@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from datamodules.blocks import LEAST_BLOCKS
 from datamodules.problem import Problem
+from datamodules.text import amount
 from lightning_modules.auto.evidence import Evidence
 from lightning_modules.dynamics import LEAST_TO_HOLD_OUT
 from lightning_modules.estimator import Trust
@@ -29,7 +30,7 @@ def trust_of(doubts: list[Doubt]) -> Trust:
 
 def doubts_about(policy: int, evidence: Evidence, scale: float, problem: Problem) -> list[Doubt]:
     error = 1.645 * evidence.answer.doubt[policy].item()
-    unsteady = _graded(error / scale, UNSTEADY, f"The fit could be off by {error:.2g} either way.")
+    unsteady = _graded(error / scale, UNSTEADY, f"The fit could be off by {amount(error, 2)} either way.")
     return [
         *_coverage(policy, evidence),
         *unsteady,
@@ -69,10 +70,11 @@ def _disagreements(policy: int, evidence: Evidence, scale: float) -> list[Doubt]
             doubts.append(Doubt("medium", f"{name} diverged, so it could not check the value."))
         gap = abs(opinion.values[policy] - answer.values[policy]).item()
         explained = 2 * math.hypot(opinion.doubt[policy], answer.doubt[policy])
-        reason = f"The methods disagree: {name} gives {opinion.values[policy]:.4g}, and no test shows why."
+        value = amount(opinion.values[policy].item(), 4)
+        reason = f"The methods disagree: {name} gives {value}, and no test shows why."
         doubts += _graded((gap - explained) / scale, APART, reason)
     return doubts
 
 
-def _graded(amount: float, limits: tuple[float, float], reason: str) -> list[Doubt]:
-    return [Doubt("low" if amount > limits[1] else "medium", reason)] if amount > limits[0] else []
+def _graded(size: float, limits: tuple[float, float], reason: str) -> list[Doubt]:
+    return [Doubt("low" if size > limits[1] else "medium", reason)] if size > limits[0] else []

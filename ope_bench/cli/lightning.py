@@ -25,7 +25,8 @@ from ope_bench.copies import copies
 from ope_bench.estimators import keep_settings, model_config, plain, portable
 from ope_bench.offline.rollouts import Returns
 from ope_bench.pipeline import ordinary_exits, quiet_lightning
-from ope_bench.report import Row, conclusion, table_of
+from ope_bench.report import Row
+from ope_bench.report_text import conclusion, table_of
 from ope_bench.scoring import Scoring
 from ope_bench.tasks.datamodule import TaskDataModule
 from ope_bench.tasks.truth import TrueValue

@@ -1,6 +1,8 @@
 """`ope-bench`: finds the command, and turns its end into an exit status. It imports nothing heavy."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import logging
@@ -34,6 +36,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(20_000, 20, 100)  # or importing Lightning spends over a second on looking for garbage
+    atexit.register(gc.freeze)  # and the exit almost another
     progress = logging.getLogger("ope_bench")
     progress.handlers, progress.propagate = [logging.StreamHandler()], False
     progress.setLevel(logging.INFO)

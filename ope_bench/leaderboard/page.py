@@ -3,21 +3,14 @@
 import base64
 import math
 
-import jinja2
-
 from ope_bench.leaderboard import charts, remarks, wording
 from ope_bench.leaderboard.layout import Exhibit, sections
 from ope_bench.leaderboard.ranking import Leaderboard
+from ope_bench.leaderboard.templating import templates_of
 
 
 def to_html(board: Leaderboard, figures: dict[str, bytes]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("ope_bench.leaderboard"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates_of("ope_bench.leaderboard")
     environment.globals.update(charts=charts, remarks=remarks, wording=wording)
     environment.filters["sort_key"] = _sort_key
     environment.tests["exhibit"] = lambda section: isinstance(section, Exhibit)

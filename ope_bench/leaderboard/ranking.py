@@ -162,9 +162,9 @@ def _why_unranked(cells: list[Cell], policies: dict[_Log, set[str]]) -> str:
     whole = {cell.log for cell in cells if cell.failures or policies_of([cell]) == policies[cell.log]}
     reasons = []
     if inapplicable := [cell.log for cell in cells if not cell.applies]:
-        reasons.append(f"does not apply to {_name(inapplicable)}")
+        reasons.append(f"does not apply to every policy of {_name(inapplicable)}")
     if lacking := [log for log in policies if log not in whole and log not in inapplicable]:
-        reasons.append(f"lacks results for {_name(lacking)}")
+        reasons.append(f"lacks results for {_name(lacking)}, which would rank it")
     return "; ".join(reasons)
 
 

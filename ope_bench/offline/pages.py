@@ -7,7 +7,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
-import jinja2
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -16,6 +15,7 @@ from datamodules.storage import write_text
 from ope_bench.leaderboard import write_figures
 from ope_bench.leaderboard.markdown import command_blocks, escaped, grid
 from ope_bench.leaderboard.remarks import commands
+from ope_bench.leaderboard.templating import templates_of
 from ope_bench.leaderboard.terminal import plain_text
 from ope_bench.offline.outcome import FORMAT_VERSION, Outcome, to_csv
 from ope_bench.offline.sections import FIGURES, Section, sections
@@ -67,10 +67,7 @@ def _markdown(board: Board) -> str:
 
 
 def _html(board: Board) -> str:
-    loaders = [jinja2.PackageLoader(f"ope_bench.{package}") for package in ("offline", "leaderboard")]
-    environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader(loaders), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
+    environment = templates_of("ope_bench.offline")
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     template = environment.get_template("offline.html.jinja")
     return template.render(reruns=commands(board.outcomes), **board._asdict())

@@ -2,27 +2,21 @@
 
 from collections.abc import Mapping
 
-import jinja2
 from torch import Tensor
 
 from datamodules.problem import Problem
 from datamodules.text import listed
-from ope_bench.report import BOUND_ASSUMES, Report
+from ope_bench.leaderboard.templating import templates_of
+from ope_bench.report import Report
 from ope_bench.report_page import diagnostics
 from ope_bench.report_page.ranking import Ranking
+from ope_bench.report_text import BOUND_ASSUMES, UNCHECKED
 from ope_bench.verdict import percent
 
 
 def to_html(report: Report, problem: Problem, weights: Mapping[str, Tensor]) -> str:
     """`weights` has each step's log-weight, for the policies that have them."""
-    loaders = [jinja2.PackageLoader(f"ope_bench.{package}") for package in ("report_page", "leaderboard")]
-    environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader(loaders),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates_of("ope_bench.report_page")
     environment.filters.update(percent=percent, listed=listed)
     ranking = Ranking.of(report)
     policies = [row.policy for row in ranking.rows]
@@ -32,6 +26,7 @@ def to_html(report: Report, problem: Problem, weights: Mapping[str, Tensor]) -> 
         ranking=ranking,
         problem=problem,
         bound_assumes=BOUND_ASSUMES,
+        unchecked=UNCHECKED,
         agreement=diagnostics.agreement(ranking),
         episodes=diagnostics.episodes(problem),
         actions=diagnostics.actions(problem, policies),

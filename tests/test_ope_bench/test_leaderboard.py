@@ -84,8 +84,8 @@ def test_an_estimator_is_ranked_only_where_it_has_every_cell(ranked):
     board = ranked(rows + cells("a", [0], "t2", "not_applicable") + cells("c", [1], "t2"))
     assert places(board["overall"]) == [(1, "c")]
     assert [each["reason"] for each in board["overall"]["unranked"]] == [
-        "does not apply to t2/d (seed 0)",
-        "lacks results for t2/d (seed 0)",
+        "does not apply to every policy of t2/d (seed 0)",
+        "lacks results for t2/d (seed 0), which would rank it",
     ]
     assert places(board["tables"][0]) == [(1, "a"), (2, "b"), (3, "c")]
 
@@ -169,7 +169,10 @@ def test_more_seeds_than_were_published_unrank_nobody(ranked):
 
 def test_fewer_seeds_than_the_others_unrank_only_their_owner(ranked):
     table = ranked(cells("a", [1, 1]) + cells("mine", [0]))["tables"][0]
-    assert (places(table), table["unranked"][0]["reason"]) == ([(1, "a")], "lacks results for t/d (seed 1)")
+    assert (places(table), table["unranked"][0]["reason"]) == (
+        [(1, "a")],
+        "lacks results for t/d (seed 1), which would rank it",
+    )
 
 
 def test_logs_with_three_seeds_and_with_one_weigh_alike(ranked, tmp_path):

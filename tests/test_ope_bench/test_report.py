@@ -9,9 +9,10 @@ from datamodules.problem import Problem
 from lightning_modules.estimator import Part
 from lightning_modules.lower_bound import true_weights
 from ope_bench import evaluation
-from ope_bench.report import Report, Row, table_of
+from ope_bench.report import Report, Row
 from ope_bench.report_page import diagnostics
 from ope_bench.report_page.ranking import Ranking, notes_on
+from ope_bench.report_text import UNCHECKED, table_of
 from tests.known_problems import GAMMA, always, chain, drift, leaning, pushing, toy
 
 BLEND = "tests.test_ope_bench.blend.Blend"
@@ -136,3 +137,9 @@ def test_the_plots_of_coverage():
     # 8, 4, 2 and 1 episodes, on a log scale from 1 to 10
     sizes = diagnostics.sample_sizes(problem, ["a"], true_weights(problem))
     assert sizes.lines[0].path == "M0.0 9.7L33.3 39.8L66.7 69.9L100.0 100.0"
+
+
+@pytest.mark.parametrize(("trust", "is_said"), [(None, True), ("high", False)])
+def test_a_report_says_when_nothing_has_tested_the_coverage(trust, is_said):
+    row = Row(policy="a", estimator="e", value=1.0, status="ok", trust=trust, warnings=[])
+    assert (UNCHECKED in str(Report(gamma=0.9, horizon=None, seed=0, estimates=[row]))) == is_said
