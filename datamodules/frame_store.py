@@ -14,10 +14,8 @@ from typing import BinaryIO
 import numpy as np
 
 VERSION = 1
-RELEASE_FRAMES = (
-    1024  # after reading this many, a large store hands its pages back to the system's file cache
-)
-SMALL_BYTES = 2**28
+RELEASE_FRAMES = 1024  # after reading this many, a large store hands its pages back to the file cache
+SMALL_BYTES = 2**29
 
 
 class FrameStore:

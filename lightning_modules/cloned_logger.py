@@ -78,8 +78,12 @@ class ClonedLogger(ImageStage):
         scale = self.features.action_scale
         return Independent(Normal(scale.undo(mean), std * scale.std, validate_args=False), 1, False)
 
-    @cached_property
+    @property
     def _bounds(self) -> list[Tensor]:
+        return [bound.to(self.features.action_scale.low.device) for bound in self._found_bounds]
+
+    @cached_property
+    def _found_bounds(self) -> list[Tensor]:
         """The declared ones where they hold the actions, and else the range seen."""
         space: Any = self.problem.log.action_space
         assert isinstance(space, Box)

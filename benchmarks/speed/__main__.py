@@ -4,6 +4,8 @@ python -m benchmarks.speed d3rlpy policies loops start-up --seed 0
 """
 
 import argparse
+import compileall
+from pathlib import Path
 
 import torch
 
@@ -25,6 +27,8 @@ def main() -> None:
     if strays := set(args.parts) - set(PARTS):
         parser.error(f"There is no part {strays.pop()}. Give any of {', '.join(PARTS)}.")
     torch.set_num_threads(1)
+    for package in ("ope_bench", "lightning_modules", "datamodules"):  # as an installation does
+        compileall.compile_dir(Path(__file__).parents[2] / package, quiet=1)
     for part in args.parts or PARTS:
         print(part)
         for line in PARTS[part](args.seed):

@@ -62,7 +62,7 @@ def measure(seed: int) -> Iterator[str]:
     problem = Problem(known.log, known.policies, known.gamma)
     ours = lightning_seconds(ClassicFQE(), problem, 300) / len(POLICIES)
     yield (
-        f"A step for one policy, at 256-256 and a batch of 256: ours {ours * 1000:.2f} ms, "
+        f"A step at 256-256 and a batch of 256, for each of the four: ours {ours * 1000:.2f} ms, "
         f"d3rlpy {theirs * 1000:.2f} ms; {theirs / ours:.1f} times ours"
     )
 

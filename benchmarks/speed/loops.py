@@ -25,6 +25,7 @@ def measure(seed: int) -> Iterator[str]:
     for kind, name, steps in (
         (FQE, "hopper", 300),
         (BCRL, "cheetah_run@48px@20000steps", 60),
+        (BCRL, "cheetah_run@84px@30000steps", 30),  # so large that its frames do not stay in memory
         (FQE, "lqg", 500),
     ):
         problem = problems.without_truths(name, seed)

@@ -2,6 +2,7 @@
 tasks: [cartpole_swingup@5000steps]
 datasets: [logger, mixed-best]
 later_mse: true
+ending_rules: false
 estimators:
   - bcrl
   - dreamer

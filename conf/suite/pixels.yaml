@@ -2,6 +2,7 @@
 tasks: [finger_turn_hard, cheetah_run, quadruped_walk, humanoid_stand]
 datasets: [logger, mixed-best, mixed-good, mixed-fair, mixed-poor]
 later_mse: true
+ending_rules: false  # nothing ends, and a rule would make dreamer decode every frame
 estimators:
   - bcrl
   - curl
@@ -33,13 +34,9 @@ profiles:
       - quadruped_walk@48px@20000steps
       - humanoid_stand@48px@20000steps
     only:
-      random_features: *unmixed
       dreamer: *unmixed
       bestdice: *unmixed
       dualdice: *unmixed
-      dr: *unmixed
-      wdr: *unmixed
-      behaviour: *unmixed
     settings:
       # CURL and SPR train for at least as long as BCRL, and each for as many steps on every log.
       bcrl: {steps: 2800}

@@ -118,7 +118,8 @@ class Dreamer(Estimator):
         elif not self.problem.data.has_policy_stream:
             policy_starts = starts
         rows = torch.arange(len(starts), device=starts.device)
-        return self._values_at(rows, starts, policy_starts)[0].to(given)
+        least = self._rollouts() // 32  # the noise of a single state's value does not average out
+        return self._values_at(rows, starts, policy_starts, least)[0].to(given)
 
     def values(self) -> tuple[Tensor, list[list[str]]]:
         data, most = self.problem.data, 4 * self._rollouts()
@@ -136,10 +137,10 @@ class Dreamer(Estimator):
         return self.rollouts or min(max(256, ROLLOUT_STEPS // rollout_length(self.problem)), 4096)
 
     def _values_at(
-        self, rows: Tensor, pool: Pool, policy_pool: Pool | None
+        self, rows: Tensor, pool: Pool, policy_pool: Pool | None, least: int = 1
     ) -> tuple[Tensor, list[list[str]]]:
-        """(policies, rows), and each policy's warnings."""
-        count, repeats = len(self.spec.policies), math.ceil(self._rollouts() / len(rows))
+        """(policies, rows), from `least` rollouts or more for each row, and each policy's warnings."""
+        count, repeats = len(self.spec.policies), max(math.ceil(self._rollouts() / len(rows)), least)
         if not all(weight.isfinite().all() for weight in self.parameters()):
             return torch.full((count, len(rows)), math.nan), [[] for _ in range(count)]
         starts = Starts(rows.repeat_interleave(repeats), pool, policy_pool)

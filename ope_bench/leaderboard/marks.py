@@ -16,6 +16,7 @@ from ope_bench.leaderboard.cells import (
     normalised_later_rmse,
     normalised_rmse,
     pairs,
+    policies_of,
 )
 from ope_bench.results import Result
 
@@ -41,13 +42,21 @@ def rank_correlations(cells: Sequence[Cell]) -> list[Mark]:
     return [_mark(*place, "", _seeds(own), _spearman, needs_all=True) for place, own in _by_place(cells)]
 
 
-def later_errors(cells: Sequence[Cell]) -> list[Mark]:
-    measured = {cell.estimator for cell in cells if cell.has("later_mse")}
-    return [
-        _mark(*place, series, _seeds(own), score)
-        for place, own in _by_place([cell for cell in cells if cell.estimator in measured])
-        for series, score in (("start", normalised_rmse), ("later", normalised_later_rmse))
-    ]
+def later_errors(cells: Sequence[Cell], mixed: Sequence[Cell]) -> list[Mark]:
+    """Also on the mixed logs, where every target has one."""
+    measured, marks = {cell.estimator for cell in cells if cell.has("later_mse")}, []
+    others = group(
+        (cell for cell in mixed if cell.applies), lambda cell: (cell.task, cell.estimator, cell.seed)
+    )
+    for place, own in _by_place([cell for cell in cells if cell.estimator in measured]):
+        marks.append(_mark(*place, "start", _seeds(own), normalised_rmse))
+        marks.append(_mark(*place, "later", _seeds(own), normalised_later_rmse))
+        twins = [others.get((cell.task, cell.estimator, cell.seed), []) for cell in own]
+        if all(policies_of(twin) == policies_of([cell]) for twin, cell in zip(twins, own, strict=True)):
+            rows = ([row for cell in twin for row in cell.rows] for twin in twins)
+            seeds = [(found, cell.spread) for found, cell in zip(rows, own, strict=True)]
+            marks.append(_mark(*place, "later, mixed logs", seeds, normalised_later_rmse))
+    return marks
 
 
 def mixed_errors(cells: Sequence[Cell], mixed: Sequence[Cell]) -> list[Mark]:

@@ -87,7 +87,7 @@ def studies(board: Leaderboard) -> list[Study]:
             (SPEARMAN, marks.rank_correlations(main), _correlation_text),
             (LSPE, [line for line in lines if line.estimator not in ablated], _last_error_text),
             (MIXED, marks.mixed_errors(cells, mixed), _error_text),
-            (LATER, marks.later_errors(main), _error_text),
+            (LATER, marks.later_errors(main, mixed), _error_text),
             (ABLATIONS, _with_ablations(lines, ablated), _last_error_text),
             (SPECTRA, curves.spectra(cells), _spectrum_text),
         ]

@@ -24,7 +24,8 @@ def problem_hashes(
 ) -> dict[str, str]:
     """A cell's `recipe` and `problem_key`. `sources` are the `source_hashes`, or None for a missing log."""
     recipe, files = log_recipe(task, dataset, seed), None if sources is None else sources + _rule_hashes(task)
-    key = digest([recipe, files, seed, asdict(task), policies, ending_rule, version("ope-bench")])
+    facts = asdict(task) | {"training": None}  # the policies count, and not how they were made
+    key = digest([recipe, files, seed, facts, policies, ending_rule, version("ope-bench")])
     if sources and not Path(task.datasets[dataset].source).expanduser().is_file():
         recipe = digest([recipe, sources])  # it holds only the name of a folder or a dataset
     return {"recipe": recipe, "problem_key": key}

@@ -69,11 +69,11 @@ def step(stage, data):
 def test_no_step_waits_for_the_host(name, kind):
     with everything_fits():
         estimator, problem = make(name, {}, Estimator), problem_of(kind)
-    if any(estimator.refusals(problem)):
-        pytest.skip("it does not apply")
     estimator.attach(problem)
     estimator.plan()
     stages = [stage for stage in estimator.all_stages() if stage.wanted_steps()]
+    if any(estimator.refusals(problem)) or not stages:
+        pytest.skip("it trains nothing on this log")
     for stage in stages:
         step(stage, problem.data)
     estimator.zero_grad()

@@ -87,12 +87,12 @@ def test_drqv2s_encoder_refuses_small_images():
 
 def test_evaluate_with_defaults_on_a_drqv2_folder(lamp, tmp_path, capsys):
     (tmp_path / "lamp.py").write_text(POLICY)
-    names = ["fqe", "bcrl", "random_features", "model"]
+    names = ["auto", "fqe", "bcrl", "random_features", "model"]
     flags = [f"--policy={tmp_path}/lamp.py:dimming", f"--gamma={GAMMA}", *(f"--estimator={n}" for n in names)]
     assert main(["evaluate", str(lamp), *flags, "--json"]) == 0
     found = {row["estimator"]: row for row in json.loads(capsys.readouterr().out)["estimates"]}
     assert "dreamer" in found.pop("model")["warnings"][0]
-    assert [row["value"] for row in found.values()] == pytest.approx([DIMMING_VALUE] * 3, abs=0.1)
+    assert [row["value"] for row in found.values()] == pytest.approx([DIMMING_VALUE] * 4, abs=0.1)
 
 
 @pytest.mark.parametrize(

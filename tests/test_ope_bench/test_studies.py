@@ -96,6 +96,12 @@ def test_the_error_beyond_the_start_is_an_rmse_over_the_spread():
     assert scores == pytest.approx([math.nan, 0.3, 0.5, math.inf], nan_ok=True)
 
 
+def test_the_later_error_on_mixed_logs_needs_every_target():
+    both = mixed("bcrl", poor=0, fair=0, best=0) + mixed("fqe", poor=0, best=0)
+    found = dict(table(MAIN + [replace(each, later_mse=4.0) for each in both], "later"))
+    assert found["bcrl, later, mixed logs"] == "0.200" and "fqe, later, mixed logs" not in found
+
+
 def test_mixed_logs_share_a_table_and_the_tasks_spread():
     own = rank(MAIN + EXTRA).tables[-1]
     assert (own.dataset, own.ranked_by) == ("mixed logs", "normalised_error")
