@@ -77,7 +77,9 @@ class DynamicsNetwork(nn.Module):
 
     def consensus(self, observations: Tensor, actions: Tensor) -> Prediction:
         """The members' mean, as a stack of one."""
-        reward, change, log_variance, logits = self(observations, actions)
+        reward, change, log_variance, logits = own = self(observations, actions)
+        if len(reward) == 1 and not logits.numel():
+            return own
         mean = Prediction(
             *(x.mean(0, keepdim=True) for x in (reward, change, log_variance, logits.softmax(2)))
         )

@@ -20,6 +20,7 @@ from lightning_modules.simulation import Outcome, Simulation, default_rollouts
 from lightning_modules.stage import require
 from lightning_modules.table import TableValues, fits_a_table
 
+MANY_POLICIES = 16  # with more, the rollouts would cost more than the training
 OUTSIDE_SHARE = 0.1
 
 
@@ -38,7 +39,8 @@ class Model(Estimator):
         optimiser: Of the likelihood fit. `adam` needs about four times the steps, at a third of the rate.
         early_stopping: Hold episodes out, and keep the weights that did best on them.
         settling_steps: By default a sixteenth of the likelihood fit's, and at least 200.
-        rollouts: For each policy. By default as many as take 300,000 steps, and at least 256.
+        rollouts: For each policy. By default as many as take 300,000 steps, and at least 256. With more
+            than 16 policies, those thin out as their weight falls.
         exact_tables: Model a log of few states and actions by its counts, with no network.
     """
 
@@ -124,7 +126,8 @@ class Model(Estimator):
             return self.values_from(starts).mean(dim=1), [shared for _ in self.spec.policies]
         if len(starts) > 8 * rollouts and not self._is_solvable:
             starts = starts[torch.randperm(len(starts))[: 8 * rollouts]]
-        outcomes = self._outcomes(starts.repeat_interleave(math.ceil(rollouts / len(starts)), dim=0))
+        thins = self.rollouts is None and len(self.spec.policies) > MANY_POLICIES
+        outcomes = self._outcomes(starts.repeat_interleave(math.ceil(rollouts / len(starts)), dim=0), thins)
         leaves = "In the model, {:.0%} of this policy's steps leave the range of the log's observations."
         warnings = [
             [*shared, *[leaves.format(each.outside)] * (each.outside > OUTSIDE_SHARE)] for each in outcomes
@@ -138,7 +141,7 @@ class Model(Estimator):
     def _rollouts(self) -> int:
         return self.rollouts or default_rollouts(self.problem)
 
-    def _outcomes(self, starts: Tensor) -> list[Outcome]:
+    def _outcomes(self, starts: Tensor, thins: bool = False) -> list[Outcome]:
         outcomes = []
         for index, policy in enumerate(self.problem.candidates):
             if index < self.copies:
@@ -148,7 +151,7 @@ class Model(Estimator):
                 outcomes.append(
                     simulation.solve(index, starts)
                     if self._is_solvable
-                    else simulation.roll_out(policy, starts)
+                    else simulation.roll_out(policy, starts, thins=thins)
                 )
         return outcomes
 

@@ -15,6 +15,7 @@ from lightning_modules.table import solve_chain, state_probabilities
 ROLLOUT_STEPS = 300_000
 NEGLIGIBLE = 0.02  # of the discount's weight: rollouts stop there, and the rest is extrapolated
 GONE = 1e-3  # a rollout that is this unlikely to be still running is dropped
+FEWEST_THINNED = 16  # rollouts
 MOST_NOISE_ROWS = 32_768
 PILED, EDGE = 0.002, 0.001  # that share of the log, within this share of the range from its end
 ROOM = 0.5  # of the range
@@ -83,8 +84,8 @@ class Noise:
             return 0.0
         # The first candidate that is alike, so that two models or policies mostly get the same noise.
         rows = torch.randint(len(self.levels), (len(log_variance), CANDIDATES), device=log_variance.device)
-        gaps = (self.levels[rows] - log_variance.mean(dim=1, keepdim=True)).abs().clamp(min=ALIKE)
-        errors = self.errors[rows.gather(1, gaps.argmin(dim=1, keepdim=True))[:, 0]]
+        gaps = (self.levels.take(rows) - log_variance.mean(dim=1, keepdim=True)).abs().clamp(min=ALIKE)
+        errors = self.errors.index_select(0, rows.gather(1, gaps.argmin(dim=1, keepdim=True))[:, 0])
         return (errors * (log_variance / 2).exp()).clamp(-self.largest, self.largest)
 
 
@@ -100,8 +101,12 @@ class Simulation:
         self.is_whole, self.limits = (logged % 1 == 0).all(dim=0), limits_of(logged.float())
         self.noise = Noise(model, problem)
 
-    def roll_out(self, policy: Candidate, starts: Tensor, visits: int = 0) -> Outcome:
-        """An ending weighs a rollout down by its chance. Observations are kept within the limits."""
+    def roll_out(self, policy: Candidate, starts: Tensor, visits: int = 0, thins: bool = False) -> Outcome:
+        """An ending weighs a rollout down by its chance. Observations are kept within the limits.
+
+        With `thins`, half the rollouts hand their weight to the rest whenever the discount has halved. That
+        takes about a third of the work, but only the mean of the values holds.
+        """
         gamma, length = self.problem.gamma, rollout_length(self.problem)
         scale, device = self.features.observation_scale, starts.device
         observations, running = starts, torch.arange(len(starts), device=device)
@@ -110,6 +115,7 @@ class Simulation:
         late = torch.zeros(3, len(starts), device=device)  # weight, reward and endings of the last quarter
         outside = weight = torch.zeros((), device=device)
         trail: list[tuple[Tensor, ...]] = []
+        thinned_at = 0
         for time in range(length):
             actions = policy.sample(observations)
             rewards, flat = self.step(observations, actions)
@@ -125,8 +131,12 @@ class Simulation:
             alive, clipped = alive * (1 - ending), flat.clamp(*self.limits)
             is_outside = ((scale.clip(clipped) - clipped).abs() > 0.05 * scale.std).any(dim=1)
             outside = outside + gamma**time * (alive * is_outside).sum()
-            goes_on = ~(alive < GONE)  # a NaN goes on, and shows in the value
-            observations, running, alive = self.shaped(clipped)[goes_on], running[goes_on], alive[goes_on]
+            if thins and gamma ** (time - thinned_at) < 0.5 and len(running) >= 2 * FEWEST_THINNED:
+                alive, thinned_at = _thinned(alive), time
+            goes_on = (~(alive < GONE)).nonzero()[:, 0]  # a NaN goes on, and shows in the value
+            observations, running, alive = (
+                each.index_select(0, goes_on) for each in (self.shaped(clipped), running, alive)
+            )
             if not len(running):
                 break
         if not self.problem.horizon:  # the rest goes on at the late rates of reward and of endings
@@ -170,6 +180,14 @@ class Simulation:
         predicted = self.reward_model.consensus(observations, actions) if self.reward_model else predicted
         scale = self.model.reward_scale
         return scale.clip(scale.undo(predicted.reward))[0, :, 0]
+
+
+def _thinned(alive: Tensor) -> Tensor:
+    """In random pairs, one takes the weight of both, with a chance in proportion to its own."""
+    first, second = torch.randperm(len(alive), device=alive.device)[: len(alive) // 2 * 2].chunk(2)
+    both = alive[first] + alive[second]
+    stays = torch.rand_like(both) * both < alive[first]
+    return alive.index_put((torch.cat([first, second]),), torch.cat([both * stays, both * ~stays]))
 
 
 def _drawn(trail: list[tuple[Tensor, ...]], count: int) -> Visits:

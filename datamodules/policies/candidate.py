@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -113,7 +114,8 @@ class Candidate:
 
     @torch.no_grad()
     def _call(self, observations: Tensor) -> Distribution | Tensor:
-        weights = self.policy.state_dict().values() if isinstance(self.policy, torch.nn.Module) else ()
+        policy = self.policy
+        weights = chain(policy.parameters(), policy.buffers()) if isinstance(policy, torch.nn.Module) else ()
         device = next((weight.device for weight in weights), torch.device("cpu"))
         try:
             output: Any = self.policy(observations.to(device, copy=True))  # the policy may write into it

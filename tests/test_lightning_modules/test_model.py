@@ -10,7 +10,7 @@ from datamodules.problem import Problem
 from lightning_modules import Model, RepBM, RepBSDE
 from lightning_modules.dynamics import Dynamics
 from lightning_modules.repbm import factual_groups
-from lightning_modules.simulation import limits_of
+from lightning_modules.simulation import _thinned, limits_of
 from tests.known_problems import (
     always,
     chain,
@@ -91,6 +91,22 @@ def test_a_rule_that_does_not_fit_the_log_is_reported():
 def test_continuous_actions(estimator, settings):
     estimates = values(estimator, drift(), [pushing(-0.3), pushing(0.3, 0)], settings=SHORT | settings)
     assert estimates == pytest.approx([pushing_value(-0.3), pushing_value(0.3)], abs=0.5)
+
+
+def test_the_thinned_rollouts_of_many_policies_keep_their_values():
+    means = np.linspace(-0.3, 0.3, 17).tolist()
+    estimates = values("model", drift(), [pushing(mean, 0) for mean in means], settings=SHORT)
+    assert estimates == pytest.approx([pushing_value(mean) for mean in means], abs=0.5)
+    (alone,) = values("model", drift(), [pushing(0.3, 0)], settings=SHORT)
+    assert 0 < abs(estimates[-1] - alone) < 0.05
+
+
+def test_thinning_keeps_each_rollouts_expected_weight():
+    torch.manual_seed(0)
+    alive = torch.tensor([1.0, 0.5, 0.1, 0.0, 0.8])
+    thinned = torch.stack([_thinned(alive) for _ in range(4000)])
+    assert (thinned > 0).sum(dim=1).max() == 3
+    assert thinned.mean(dim=0).tolist() == pytest.approx(alive.tolist(), abs=0.03)
 
 
 def test_a_flag_beside_a_continuous_column_stays_a_flag():
