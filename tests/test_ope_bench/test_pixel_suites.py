@@ -12,6 +12,7 @@ from lightning_modules.estimator import Estimate
 from ope_bench.estimators import make
 from ope_bench.merging import merge_results
 from ope_bench.runner import values
+from ope_bench.runner.hashes import problem_hashes
 from ope_bench.runner.planning import plan
 from ope_bench.runner.suite import load_suite
 from ope_bench.scoring import Scoring
@@ -55,6 +56,13 @@ def test_a_profile_gives_every_estimator_the_same_encoder(profile, encoder, size
     parts = [dict(method.stages).get("q", method) for method in methods]
     images = [(part.images.encoder, part.images.size) for part in parts if hasattr(part, "images")]
     assert images == [(encoder, size)] * (len(methods) - 2)  # all but dreamer and behaviour
+
+
+def test_how_the_policies_were_trained_is_no_part_of_a_cells_key():
+    task = load_task("cheetah_run")
+    tasks = (task, replace(task, training=replace(task.training, steps=1)), replace(task, gamma=0.9))
+    first, same, other = (problem_hashes(each, "logger", 0, ["best"], True, []) for each in tasks)
+    assert first == same != other
 
 
 def test_a_log_for_other_targets_is_skipped(tmp_path):

@@ -1,6 +1,9 @@
+import numpy as np
 import pytest
 import torch
 
+from datamodules.frames import Frames
+from datamodules.images import Images
 from datamodules.problem import Problem
 from lightning_modules import FQE, Estimator
 from ope_bench import conf_files
@@ -46,3 +49,9 @@ def test_a_run_uses_the_gpu(tmp_path):
     bench = Bench(tmp_path)
     assert main(bench.command("out")) == 0
     assert {row.hardware for row in bench.results("out")} == {torch.cuda.get_device_name(0)}
+
+
+def test_a_small_logs_frames_are_on_the_gpu():
+    pixels = np.random.default_rng(0).integers(256, size=(5, 3, 4, 4), dtype=np.uint8)
+    images = Images(Frames.of(pixels), torch.device("cuda", 0))
+    assert images.kept.is_cuda and (images[torch.tensor([3, 1]).cuda()].cpu().numpy() == pixels[[3, 1]]).all()
