@@ -1,4 +1,4 @@
-# dm_control's humanoid stand from pixels. Its shipped policies are barely trained, and none stands
+# dm_control's humanoid stand from pixels, with policies that act on its state
 data:
   task:
     name: humanoid_stand
@@ -18,8 +18,8 @@ data:
       mixed-best: {loggers: [logger, best], steps: 200000, time_limit: 500, targets: [best]}
     training:
       algorithm: sac
-      steps: 5000000
-      snapshots: 50
+      steps: 2200000
+      snapshots: 22
       time_limit: 150
       envs: 32
       hidden: [256, 256]
