@@ -59,7 +59,7 @@ class JoinedBatch(Callback):
             patches.enter_context(mock.patch.object(stage, "steps_done", stage.steps_done - 1))
             if isinstance(stage, RepBM):  # it draws its own rows
                 rows = torch.cat(gathered(self.orders[-1][: stage.step_batch_size]))
-                patches.enter_context(mock.patch("torch.randperm", lambda _: rows))
+                patches.enter_context(mock.patch("torch.randperm", lambda *_, **__: rows))
                 patches.enter_context(mock.patch.object(stage, "step_batch_size", len(rows)))
             loss = stage.loss(method.problem.data[torch.cat(self.steps)])
         wanted = flat(torch.autograd.grad(loss, weights, materialize_grads=True))
