@@ -31,7 +31,7 @@ def run_there(_cluster, bench, monkeypatch):
     def run_there(*keys, meddle=lambda: None):
         with ThreadPoolExecutor() as pool:
             meddling = pool.submit(meddle)
-            meddling.add_done_callback(lambda done: done.exception() and os.kill(os.getpid(), signal.SIGINT))
+            meddling.add_done_callback(lambda done: done.exception() and os.kill(os.getpid(), signal.SIGTERM))
             status = main(bench.command("out", "launcher=slurm", *keys))
             meddling.result()
         wait_until(lambda: not jobs(), patience=60)
@@ -51,7 +51,8 @@ def test_a_requeued_and_then_killed_job_ends_with_the_same_numbers(bench, unbrok
         assert ask("squeue", "--noheader", "--format=%P %l %m") == "tiny 30:00 1G"
         ask("scancel", "--signal=USR2", job)  # as SLURM does near the time limit
         wait_until(lambda: jobs("--states=PENDING") == [job], patience=60)
-        ask("scontrol", "update", f"JobId={job}", "StartTime=now")  # or it waits two minutes
+        # It would wait two minutes. Within the second of its requeueing, SLURM would refuse its credential.
+        ask("scontrol", "update", f"JobId={job}", "StartTime=now+3")
         worker = bench.paused_worker(110)
         assert jobs() == [job]
         os.kill(int(ask("ps", "-o", "ppid=", "-p", str(worker))), signal.SIGKILL)  # the job's own process
