@@ -105,7 +105,7 @@ class Simulation:
         """An ending weighs a rollout down by its chance. Observations are kept within the limits.
 
         With `thins`, half the rollouts hand their weight to the rest whenever the discount has halved. That
-        takes about a third of the work, but only the mean of the values holds.
+        is quicker, but only the mean of the values holds.
         """
         gamma, length = self.problem.gamma, rollout_length(self.problem)
         scale, device = self.features.observation_scale, starts.device
