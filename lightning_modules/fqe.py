@@ -12,6 +12,7 @@ from datamodules.problem import Problem
 from datamodules.transitions import Batch, chunk_size
 from lightning_modules.action_values import ActionValues
 from lightning_modules.estimator import Estimator
+from lightning_modules.images.blur import Blur
 from lightning_modules.images.stage import ImageStage
 from lightning_modules.losses import bellman_target
 from lightning_modules.networks import move_towards, normalised_silu, steep_silu
@@ -20,6 +21,7 @@ from lightning_modules.stage import require
 from lightning_modules.table import TableValues, fits_a_table
 
 UNSETTLED_SHARE = 0.1  # of the values' scale: a mean Bellman residual that adds up to this is reported
+BLUR_DRAWS = 4  # of a next action
 
 
 def values_at_starts(
@@ -152,12 +154,26 @@ class FQE(ImageStage, Estimator):
         values = self.values_from(self.problem.data.starts).mean(dim=1)
         if self.is_exact:
             return values, [[] for _ in values]
-        return values, [
+        warnings = [
             [f"It has not converged: its mean Bellman residual would move the value by about {drift:+.3g}."]
             if abs(drift) > UNSETTLED_SHARE * self.scale
             else []
             for drift in self._drifts().tolist()
         ]
+        if self.sees_images:
+            warnings = [own + more for own, more in zip(warnings, self.blur().warnings(), strict=True)]
+        return values, warnings
+
+    def blur(self) -> Blur:
+        problem, q = self.problem, self.target
+
+        def gaps(batch: Batch, choices: Tensor) -> tuple[Tensor, Tensor]:
+            states, steps_left = q.features.encoded(batch.observations), self.random_steps_left(batch)
+            logged = q(states, batch.actions, steps_left)
+            targets = self.backed_up(q, batch, steps_left, range(min(BLUR_DRAWS, len(problem.choices))))
+            return targets - logged, q.expected(states, choices, steps_left) - logged
+
+        return Blur.of(problem, gaps)
 
     def _drifts(self) -> Tensor:
         """For each policy, the constant that Q would have to add for its mean Bellman residual to be 0."""

@@ -98,6 +98,8 @@ def without_model(fqe: FQE, bcrl: BCRL) -> Evidence:
     gap = (q.values - linear.values).where(linear.values.isfinite(), fqe.scale / 2)
     doubted, doubted_q = (each.widened(gap, "gap", problem.seed) for each in (linear, q))
     answer = doubted.mixed(doubted_q, precision_share(doubted_q, doubted))
+    if fqe.sees_images:  # two methods that miss what the actions do agree on the log's own value
+        answer = answer.widened(fqe.blur().excess * lengths, "blur", problem.seed)
     return Evidence(answer, {"bcrl": linear, "fqe": q}, doubted_q)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from datamodules.transitions import Batch, chunk_size
 from lightning_modules.estimator import Estimate, Estimator
+from lightning_modules.images.blur import Blur
 from lightning_modules.images.stage import ImageStage
 from lightning_modules.ranks import share_of_rank, sum_over_ranks
 from lightning_modules.representation.lspe import Solution, Statistics, solve
@@ -86,7 +87,8 @@ class LSPE(ImageStage, Estimator):
     def values(self) -> tuple[Tensor, list[list[str]]]:
         solution = self.solution()
         values = solution.values[:, -1].masked_fill(self._diverged(solution), math.inf)
-        return values, [self._warnings(solution, policy) for policy in range(len(values))]
+        blurred = self._blur(solution).warnings() if self.sees_images else [[] for _ in values]
+        return values, [self._warnings(solution, policy, own) for policy, own in enumerate(blurred)]
 
     @torch.no_grad()
     def _solution(self, across_ranks: bool) -> Solution:
@@ -112,6 +114,12 @@ class LSPE(ImageStage, Estimator):
         return Statistics(*((sum_over_ranks(s) if across_ranks else s) / len(data.usable) for s in sums))
 
     def _sums(self, steps: Tensor) -> Statistics:
+        data = self.problem.data
+        states, following = self._states_and_following(steps)
+        return Statistics.of(self.phi(states, data.actions[steps]), following, data.rewards[steps])
+
+    def _states_and_following(self, steps: Tensor) -> tuple[Tensor, Tensor]:
+        """The encoded observations of `steps`, and each policy's expected features after them."""
         problem, data = self.problem, self.problem.data
         # Most next observations are the following step's own, and are encoded once.
         rows, places = torch.stack([data.rows[steps], data.rows[steps] + 1]).unique(return_inverse=True)
@@ -120,9 +128,19 @@ class LSPE(ImageStage, Estimator):
         next_states = states[:, places[1]]
         following: Any = sum(self.phi.expected(next_states, problem.next_choices(steps, d)) for d in draws)
         following = (following / len(draws)).masked_fill(data.terminated[steps, None], 0.0)
-        return Statistics.of(
-            self.phi(states[:, places[0]], data.actions[steps]), following, data.rewards[steps]
-        )
+        return states[:, places[0]], following
+
+    def _blur(self, solution: Solution) -> Blur:
+        def q(features: Tensor) -> Tensor:
+            return (features.cpu().double() @ solution.weights[..., None])[..., 0]
+
+        def gaps(batch: Batch, choices: Tensor) -> tuple[Tensor, Tensor]:
+            states, following = self._states_and_following(batch.steps)
+            logged = q(self.phi(states, batch.actions))
+            own = q(self.phi.expected(states, choices))
+            return batch.rewards.cpu() + self.spec.gamma * q(following) - logged, own - logged
+
+        return Blur.of(self.problem, gaps)
 
     @torch.no_grad()
     def _features_under(self, observations: Tensor, choices: Tensor) -> Iterator[Tensor]:
@@ -147,7 +165,7 @@ class LSPE(ImageStage, Estimator):
             f"{transitions:,} transitions."
         ]
 
-    def _warnings(self, solution: Solution, policy: int) -> list[str]:
+    def _warnings(self, solution: Solution, policy: int, blurred: list[str]) -> list[str]:
         values, radius = solution.values[policy], solution.spectral_radius[policy].item()
         if math.isnan(radius):
             return ["Its features are not finite. Lower learning_rate."]
@@ -156,7 +174,7 @@ class LSPE(ImageStage, Estimator):
                 f"LSPE's spectral radius is {radius:.4f}, so errors grow with each iteration: after "
                 f"{len(values):,} the value was {values[-1]:.4g}. The log may not cover this policy."
             ]
-        warnings = self.thin_sample(policy)
+        warnings = self.thin_sample(policy) + blurred
         if self.theta_bound and solution.weights[policy].norm() > 0.999 * self.theta_bound:
             warnings.append("θ is held at theta_bound, which biases the value.")
         returns = self.spec.returns_to_go
