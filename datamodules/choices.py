@@ -10,6 +10,7 @@ from datamodules.transitions import Pool, chunk_size
 
 MOST_DRAWS = 16
 MOST_NUMBERS = 2**27  # stored for continuous actions: half a gigabyte
+MOST_ON_IMAGES = 2_000_000  # draws of a policy over the whole log: more than a fit on images uses
 
 
 def choices_at(candidates: list[Candidate], observations: Pool, draws: int, seed: int) -> Tensor:
@@ -30,9 +31,10 @@ def choices_at(candidates: list[Candidate], observations: Pool, draws: int, seed
     return choices
 
 
-def affordable_draws(candidates: list[Candidate], observations: Pool) -> int:
+def affordable_draws(candidates: list[Candidate], observations: Pool, has_images: bool) -> int:
     """How many continuous actions to keep for each observation and policy."""
     space = candidates[0].space
     if isinstance(space, Discrete) or all(each.is_deterministic(observations[:2]) for each in candidates):
         return 1
-    return max(1, min(MOST_DRAWS, MOST_NUMBERS // (len(candidates) * len(observations) * space.size)))
+    most = MOST_NUMBERS // (len(candidates) * space.size)
+    return max(1, min(MOST_DRAWS, (min(most, MOST_ON_IMAGES) if has_images else most) // len(observations)))

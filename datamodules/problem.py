@@ -105,7 +105,7 @@ class Problem(LightningDataModule):
     @cached_property
     def choices(self) -> Tensor:
         """The policies at each row of `data.observations`: (draws, policies, rows, width)."""
-        draws = affordable_draws(self.candidates, self.data.policy_observations)
+        draws = affordable_draws(self.candidates, self.data.policy_observations, self.log.has_images)
         return choices_at(self.candidates, self.data.policy_observations, draws, self.seed)
 
     @cached_property
