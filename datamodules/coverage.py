@@ -1,20 +1,53 @@
 """Warnings about what a log never shows: actions that policies take, and the outcomes of last steps."""
 
+import torch
 from torch import Tensor
 
+from datamodules.choices import choices_at
 from datamodules.log import Log
 from datamodules.problem import Problem
 
 UNTRIED_SHARE = 0.01
 UNUSED_SHARE = 0.05
 OUT_OF_RANGE_SHARE = 0.05
+MATCHED_SHARE = 0.05
+NEAR = 0.5  # standard deviations of the logged actions, as a root mean square over their entries
 
 
 def coverage_warnings(problem: Problem) -> list[list[str]]:
     """For each policy."""
     choices = problem.choices[0].index_select(1, problem.data.rows)
     check = _untried_actions if problem.spec.action_count else _actions_out_of_range
-    return [check(problem, each) for each in choices]
+    unmatched = (
+        f"Under {MATCHED_SHARE:.0%} of the logged actions are near this policy's: its value is a guess."
+    )
+    return [
+        check(problem, each) + [unmatched] * is_unmatched
+        for each, is_unmatched in zip(choices, are_unmatched(problem).tolist(), strict=True)
+    ]
+
+
+def are_unmatched(problem: Problem) -> Tensor:
+    """For each policy, whether a log of images hardly ever acts as it would.
+
+    On vectors a model can bridge that gap, and `auto` tests it.
+    """
+    if not problem.log.has_images or problem.spec.action_count:
+        return torch.zeros(len(problem.candidates), dtype=torch.bool)
+    return matched_shares(problem) < MATCHED_SHARE
+
+
+def matched_shares(problem: Problem) -> Tensor:
+    """Of the logged actions: those near a policy's draw, or as near as its own draws are to each other."""
+    data, logged = problem.data, problem.spec.actions
+
+    def distances(one: Tensor, other: Tensor) -> Tensor:
+        one, other = (each.cpu().clamp(logged.low, logged.high) for each in (one, other))
+        return ((one - other) / logged.std).square().mean(dim=-1).sqrt()
+
+    own = distances(*choices_at(problem.candidates, data.policy_sample, 2, problem.seed)).median(dim=1).values
+    to_log = distances(problem.choices[0].index_select(1, data.rows), data.actions)
+    return (to_log <= own.clamp(min=NEAR)[:, None]).float().mean(dim=1)
 
 
 def unused_steps_warnings(log: Log) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from datamodules.coverage import are_unmatched
 from datamodules.problem import Problem
 from lightning_modules.auto import errors, residuals
 from lightning_modules.auto.counts import from_counts
@@ -100,6 +101,8 @@ def without_model(fqe: FQE, bcrl: BCRL) -> Evidence:
     answer = doubted.mixed(doubted_q, precision_share(doubted_q, doubted))
     if fqe.sees_images:  # two methods that miss what the actions do agree on the log's own value
         answer = answer.widened(fqe.blur().excess * lengths, "blur", problem.seed)
+        guesses = are_unmatched(problem) * lengths * _reward_scale(problem)
+        answer = answer.widened(guesses, "off the log", problem.seed)
     return Evidence(answer, {"bcrl": linear, "fqe": q}, doubted_q)
 
 
