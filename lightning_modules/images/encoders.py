@@ -6,6 +6,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from datamodules.errors import InputError
 from datamodules.spec import Spec
@@ -13,6 +14,7 @@ from datamodules.transitions import chunk_size
 from lightning_modules.networks import tanh
 
 CHANNELS = 32
+PATCH = 4  # pixels a side, so that a patch's row is one 32-bit word
 SMALLEST_FOR_DRQV2 = 15
 LARGEST_MAP = 6  # the strided encoder halves its maps until no side is longer
 
@@ -61,6 +63,7 @@ class ImageEncoder(nn.Module):
             variance = pixels.std.square().where(pixels.high > pixels.low, 0.0).mean().item()
             layers, centre, self.gain = _strided(channels, height, width), mean, 1 / math.sqrt(variance + 1)
         self.register_buffer("centre", centre.contiguous(memory_format=torch.channels_last), persistent=False)
+        self.is_tiled = layers[0].stride == (PATCH, PATCH) and layers[0].padding == (0, 0)
         self.convolutions = nn.Sequential(
             *(part for layer in layers for part in (layer, nn.ReLU(inplace=True)))
         )
@@ -79,11 +82,33 @@ class ImageEncoder(nn.Module):
         return torch.cat([self._encoded(chunk) for chunk in images.split(chunk_size(images))])
 
     def _encoded(self, images: Tensor) -> Tensor:
-        planes = as_planes(images).contiguous(memory_format=torch.channels_last)
-        inputs = planes.float().sub_(self.centre).mul_(self.gain)
-        with torch.autocast("cuda", torch.bfloat16, enabled=_has_bfloat16(images)):
-            maps = self.convolutions(inputs)
+        is_quick = self.is_tiled and images.is_cpu and images.dtype == torch.uint8
+        maps = (self._maps_by_product if is_quick else self._maps)(as_planes(images))
         return tanh(self.norm(self.trunk(maps.movedim(1, -1).flatten(1).float())))
+
+    def _maps(self, planes: Tensor) -> Tensor:
+        inputs = (
+            planes.contiguous(memory_format=torch.channels_last).float().sub_(self.centre).mul_(self.gain)
+        )
+        with torch.autocast("cuda", torch.bfloat16, enabled=_has_bfloat16(planes)):
+            return self.convolutions(inputs)
+
+    def _maps_by_product(self, planes: Tensor) -> Tensor:
+        """The same, sooner on a CPU: patches that tile the image make the first layer a matrix product."""
+        first, *rest = self.convolutions
+        centre = functional.pixel_unshuffle(self.centre, PATCH).movedim(1, -1).contiguous()
+        inputs = _patches(planes).float().sub_(centre)
+        weight = self.gain * first.get_parameter("weight").flatten(1)
+        maps = functional.linear(inputs, weight, first.get_parameter("bias")).relu_().movedim(-1, 1)
+        for layer in rest[1:]:
+            maps = layer(maps)
+        return maps
+
+
+def _patches(planes: Tensor) -> Tensor:
+    """(batch, rows, columns, a patch's bytes). Moving words is several times as fast as moving bytes."""
+    words = planes.contiguous().view(torch.int32).unflatten(2, (-1, PATCH))
+    return words.permute(0, 2, 4, 1, 3).contiguous().view(torch.uint8).flatten(3)
 
 
 def _has_bfloat16(images: Tensor) -> bool:
@@ -92,7 +117,7 @@ def _has_bfloat16(images: Tensor) -> bool:
 
 def _strided(channels: int, height: int, width: int) -> list[nn.Conv2d]:
     """Patches of up to 4 pixels a side, and then halvings. The padding leaves no edge unseen."""
-    patch = min(4, max(1, min(height, width) // 8))
+    patch = min(PATCH, max(1, min(height, width) // 8))
     padding = (math.ceil(-height % patch / 2), math.ceil(-width % patch / 2))
     halvings = max(1, math.ceil(math.log2(max(height, width) / patch / LARGEST_MAP)))
     first = nn.Conv2d(channels, CHANNELS, patch, patch, padding)

@@ -75,6 +75,17 @@ def test_the_strided_encoder_sees_every_corner_of_any_image(shape):
         assert not torch.equal(encoder(changed), encoder(images))
 
 
+@pytest.mark.parametrize("shape", [(32, 32), (9, 48, 36), (2, 3, 84, 84)])
+def test_the_product_over_patches_is_the_convolution_and_has_its_gradients(shape):
+    encoder, images = encoder_for(shape)
+    assert encoder.is_tiled
+    by_product, by_convolution = (
+        [codes := encoder(each), *torch.autograd.grad(codes.sum(), list(encoder.parameters()))]
+        for each in (images[1:], images[1:].float())
+    )
+    torch.testing.assert_close(by_product, by_convolution, atol=1e-4, rtol=1e-3)
+
+
 @pytest.mark.parametrize(("side", "features"), [(84, 39_200), (64, 20_000), (15, 32)])
 def test_drqv2s_encoder(side, features):
     assert encoder_for((9, side, side), encoder="drqv2", size=50)[0].trunk.weight.shape == (50, features)
