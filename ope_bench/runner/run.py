@@ -2,19 +2,16 @@
 
 import importlib
 import logging
-import time
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from datetime import timedelta
 from pathlib import Path
-from statistics import fmean
 
 from datamodules.errors import InputError
 from datamodules.storage import make_folder
 from ope_bench.offline import outcome
 from ope_bench.results import read_results
 from ope_bench.runner.cell import Cell, place_of
+from ope_bench.runner.clock import Clock
 from ope_bench.runner.slurm import run_on_slurm
 from ope_bench.runner.suite import EXPERIMENTS, Suite, load_suite
 from ope_bench.runner.workers import Endings, exiting_on_signals, run_locally
@@ -34,7 +31,7 @@ def run(source: str, arguments: Sequence[str], out: Path) -> int:
     rows = {cell.place: cell.finished_rows() for cell in cells}
     left = [cell for cell in cells if rows[cell.place] is None]
     progress.info("%d cells, of which %d are done already", len(cells), len(cells) - len(left))
-    clock, failed = Clock(left), 0
+    clock, failed = Clock(cell.estimator for cell in left), 0
     with exiting_on_signals(), closing(_launch(left, suite)) as endings:
         for count, (cell, reason) in enumerate(endings, start=1):
             own = None if reason else cell.finished_rows()
@@ -43,8 +40,9 @@ def run(source: str, arguments: Sequence[str], out: Path) -> int:
                 own, failed = experiment.failed_rows(cell, reason), failed + 1
                 cell.write_rows(own, is_done=False)
             rows[cell.place] = own
-            ending, time_left = f"failed: {reason}" if reason else "done", clock.time_left(cell)
-            progress.info("[%d/%d] %s %s (about %s left)", count, len(left), cell, ending, time_left)
+            ending, time_left = f"failed: {reason}" if reason else "done", clock.time_left(cell.estimator)
+            outlook = f" (about {time_left} left)" if time_left else ""
+            progress.info("[%d/%d] %s %s%s", count, len(left), cell, ending, outlook)
     experiment.publish([row for own in rows.values() for row in own or []], suite, out)
     progress.info("The page is %s", out / "leaderboard.html")
     return failed
@@ -72,20 +70,3 @@ def _launch(cells: Sequence[Cell], suite: Suite) -> Endings:
     if suite.launcher == "slurm" and cells:
         return run_on_slurm(cells, suite)
     return run_locally(cells, suite.workers, suite.timeout)
-
-
-class Clock:
-    """Guesses that a cell takes as long as those of its estimator have, or else as the average cell."""
-
-    def __init__(self, cells: Sequence[Cell]) -> None:
-        self.left = [cell.estimator for cell in cells]
-        self.gaps: dict[str, list[float]] = defaultdict(list)
-        self.last = time.monotonic()
-
-    def time_left(self, ended: Cell) -> timedelta:
-        self.left.remove(ended.estimator)
-        self.gaps[ended.estimator].append(time.monotonic() - self.last)
-        self.last = time.monotonic()
-        means = {estimator: fmean(gaps) for estimator, gaps in self.gaps.items()}
-        average = fmean(means.values())
-        return timedelta(seconds=round(sum(means.get(estimator, average) for estimator in self.left)))

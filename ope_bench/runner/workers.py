@@ -22,7 +22,10 @@ from datamodules.storage import write_text
 from ope_bench.runner.cell import Cell
 from ope_bench.runner.suite import EXPERIMENTS
 
+progress = logging.getLogger("ope_bench")
+
 JOBS_PER_GPU = 3
+MOST_SILENT_SECONDS = 300
 PR_SET_PDEATHSIG = 1
 
 Endings = Generator[tuple[Cell, str | None], None, None]  # each cell as it ends, with why it failed if it did
@@ -51,6 +54,7 @@ def run_locally(cells: Sequence[Cell], count: int, timeout: float) -> Endings:
     """A `count` of 0 fills the machine."""
     waiting = list(reversed(cells))
     workers = [Worker(gpu, timeout) for gpu in places(count)[: len(cells)]]
+    last_news = time.monotonic()
     try:
         while waiting or any(worker.cell for worker in workers):
             for worker in workers:
@@ -59,7 +63,12 @@ def run_locally(cells: Sequence[Cell], count: int, timeout: float) -> Endings:
             wait([worker.pipe for worker in workers if worker.cell], timeout=1)
             for worker in workers:
                 if worker.cell and (ended := worker.end()):
+                    last_news = time.monotonic()
                     yield ended
+            if time.monotonic() - last_news > MOST_SILENT_SECONDS:
+                last_news = time.monotonic()
+                for worker in workers:
+                    worker.say_how_long()
     finally:
         for worker in workers:
             worker.stop()
@@ -125,6 +134,10 @@ class Worker:
         ended, self.cell = self.cell, None
         return ended, reason
 
+    def say_how_long(self) -> None:
+        if self.cell:
+            progress.info("%s has run for %.0f min", self.cell, (time.monotonic() - self.began) / 60)
+
     def _cause_of_death(self) -> str:
         self.process.join(5)
         code = self.process.exitcode
@@ -144,7 +157,7 @@ def _serve(pipe: Connection, environment: dict[str, str], timeout: float = math.
     os.environ.update(environment)
     os.dup2(2, 1)  # stdout is the leaderboard's
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run stops its workers itself
-    logging.getLogger("ope_bench").setLevel(logging.WARNING)
+    progress.setLevel(logging.WARNING)
     threading.Thread(target=_die_with_the_run, daemon=True).start()
     if sys.platform == "linux":  # that thread cannot run while a hung library holds the interpreter
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -24,10 +24,11 @@ class Broken(Behaviour):
 
 def test_a_run_from_end_to_end(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ope_bench.runner.clock.FEWEST_TIMED", 1)
     (tmp_path / "mine.py").write_text(BROKEN)
     arguments = ["run", "quick", "--out", "out", "tasks=[tabular]", "workers=1", "individual_mse=true"]
     assert main([*arguments, "estimators=[fqe,wdr,bestdice,mine.py:Broken]"]) == 1
-    assert "left)" in capfd.readouterr().err
+    assert "[3/4] tabular/default bestdice seed 0 done (about 0:0" in capfd.readouterr().err
 
     results = read_results(tmp_path / "out" / "results.csv")
     spread = max(row.truth for row in results) - min(row.truth for row in results)

@@ -46,7 +46,8 @@ def test_a_killed_run_leaves_no_worker_and_goes_on_to_the_same_numbers(bench, un
     assert bench.take_steps() == [*range(61), *range(50, 111), *range(100, STEPS)]
 
 
-def test_a_crash_and_a_hang_each_cost_one_cell(bench, run_here):
+def test_a_crash_and_a_hang_each_cost_one_cell(bench, run_here, monkeypatch, capfd):
+    monkeypatch.setattr(workers, "MOST_SILENT_SECONDS", 5)
     keys = ["estimators=[crashing,behaviour,hanging]", "timeout=15"]
     assert run_here("warm", "estimators=[behaviour]") == 0
     assert main(bench.command("out", *keys)) == 1
@@ -54,6 +55,7 @@ def test_a_crash_and_a_hang_each_cost_one_cell(bench, run_here):
     assert bench.estimates("out", "behaviour") == bench.estimates("warm", "behaviour")
     assert ends["crashing"] == ("failed", "Its worker died with exit code -9. It may have run out of memory.")
     assert ends["hanging"] == ("failed", "It took more than 15 seconds. Raise the suite's key 'timeout'.")
+    assert "tiny/default hanging seed 0 has run for 0 min" in capfd.readouterr().err
 
 
 @pytest.mark.skipif(sys.platform != "linux" or bool(torch.version.cuda), reason="it forks")
