@@ -13,6 +13,8 @@ def caveats(cells: Sequence[Cell]) -> list[str]:
     notes = []
     if len({row.profile for cell in cells for row in cell.rows} - {""}) > 1:
         notes.append("These rows come from different profiles, whose sizes differ.")
+    if len(hardware := {row.hardware for cell in cells for row in cell.rows} - {""}) > 1:
+        notes.append(f"The seconds were taken on different hardware: {'; '.join(sorted(hardware))}.")
     datasets = group(cells, lambda cell: f"{cell.task}/{cell.dataset}")
     if names := [name for name, own in datasets.items() if _truths_disagree(own)]:
         notes.append(

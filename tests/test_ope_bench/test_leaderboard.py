@@ -207,6 +207,15 @@ def test_seeds_with_other_policies_are_named(ranked):
     assert any("seeds of t/d have different policies" in note for note in table["notes"])
 
 
+@pytest.mark.parametrize(("other", "is_noted"), [("H100", True), ("EPYC", False), ("", False)])
+def test_seconds_from_different_hardware_are_noted(ranked, other, is_noted):
+    rows = [replace(row, hardware="EPYC") for row in cells("a", [0])]
+    board = ranked(rows + [replace(row, hardware=other) for row in cells("b", [0])])
+    for table in (board["overall"], *board["tables"]):
+        notes = [note for note in table["notes"] if "hardware" in note]
+        assert notes == ["The seconds were taken on different hardware: EPYC; H100."] * is_noted
+
+
 def test_estimators_that_all_fail_on_a_log_that_was_read_are_the_worst_on_it(ranked):
     rows = [
         row for name in "ab" for row in cells(name, [0, 0])[:3] + cells(name, [0, 0], status="failed")[3:]
