@@ -41,7 +41,7 @@ def run(source: str, arguments: Sequence[str], out: Path) -> int:
                 cell.write_rows(own, is_done=False)
             rows[cell.place] = own
             ending, time_left = f"failed: {reason}" if reason else "done", clock.time_left(cell.estimator)
-            outlook = f" (about {time_left} left)" if time_left else ""
+            outlook = "" if time_left is None else f" (about {time_left} left)"
             progress.info("[%d/%d] %s %s%s", count, len(left), cell, ending, outlook)
     experiment.publish([row for own in rows.values() for row in own or []], suite, out)
     progress.info("The page is %s", out / "leaderboard.html")
