@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ope_bench.leaderboard.cells import Cell, group, policies_of
+from ope_bench.leaderboard.cells import Cell, group, policies_of, stated
 from ope_bench.results import Result
 
 _STANDARD_ERRORS = 2  # on each side of each true value
@@ -11,10 +11,10 @@ _ROUNDING = 1e-4
 
 def caveats(cells: Sequence[Cell]) -> list[str]:
     notes = []
-    if len({row.profile for cell in cells for row in cell.rows} - {""}) > 1:
+    if len(stated(cells, "profile")) > 1:
         notes.append("These rows come from different profiles, whose sizes differ.")
-    if len(hardware := {row.hardware for cell in cells for row in cell.rows} - {""}) > 1:
-        notes.append(f"The seconds were taken on different hardware: {'; '.join(sorted(hardware))}.")
+    if len(hardware := stated(cells, "hardware")) > 1:
+        notes.append(f"The seconds were taken on different hardware: {'; '.join(hardware)}.")
     datasets = group(cells, lambda cell: f"{cell.task}/{cell.dataset}")
     if names := [name for name, own in datasets.items() if _truths_disagree(own)]:
         notes.append(

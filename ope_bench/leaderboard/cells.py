@@ -144,6 +144,11 @@ def name_seeds(seeds: Iterable[int]) -> str:
     return f"seed{'s' * (len(distinct) > 1)} {', '.join(map(str, distinct))}"
 
 
+def stated(cells: Iterable[Cell], column: str) -> list[str]:
+    """The distinct values that the rows state in a column of results.csv."""
+    return sorted({str(getattr(row, column)) for cell in cells for row in cell.rows} - {"", "nan"})
+
+
 def group(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
     groups: dict[_Key, list[_Item]] = {}
     for item in items:

@@ -9,7 +9,16 @@ import numpy as np
 from ope_bench.leaderboard import bootstrap
 from ope_bench.leaderboard.calibration import SCORES, TrustLevel, by_trust, calibration, has_intervals
 from ope_bench.leaderboard.caveats import caveats
-from ope_bench.leaderboard.cells import Cell, ablations, cells_of, group, name_seeds, policies_of, truths_of
+from ope_bench.leaderboard.cells import (
+    Cell,
+    ablations,
+    cells_of,
+    group,
+    name_seeds,
+    policies_of,
+    stated,
+    truths_of,
+)
 from ope_bench.leaderboard.comparisons import Comparison, compare
 from ope_bench.results import Result
 
@@ -53,8 +62,7 @@ class Table:
     by_trust: list[TrustLevel]
 
     def distinct(self, column: str) -> list[str]:
-        """The values that the rows state in a column of results.csv."""
-        return sorted({str(getattr(row, column)) for cell in self.cells for row in cell.rows} - {"", "nan"})
+        return stated(self.cells, column)
 
 
 @dataclass(frozen=True)
