@@ -39,11 +39,13 @@ def fitted(method, problem, callbacks=(), **fit):
 def test_it_finds_the_action_that_pays_a_step_later(slide, kind):
     method = kind(
         **SMALL,
-        steps=250,
-        model_steps=300,
+        steps=700,
+        model_steps=800,
         learning_rate=0.03,
         model_learning_rate=0.02,
         gamma=0.8,
+        target_rate=0.2,
+        rollout_every=100,
         penalty=0.1,
     )
     actions = fitted(method, slide()).policy()(STATES).sample()
