@@ -1,8 +1,10 @@
+import math
+
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from ope_bench import conf_files
+from ope_bench import conf_files, scoring
 from ope_bench.cli.main import main
 
 SMALL = "-c task/lqg --data.task.datasets {default:{loggers:[logger],steps:400,time_limit:20}}"
@@ -19,7 +21,8 @@ def command(text):
     return main([part.replace(":", ": ") if part[0] == "{" else part for part in text.split()])
 
 
-def test_fit_then_test_with_no_other_flag(tmp_path, capsys):
+def test_fit_then_test_with_no_other_flag(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(scoring, "CHECKS_SECONDS", math.inf)  # a slow machine would skip some checks
     assert command(f"fit {SMALL} -c estimator/fqe --trainer.max_steps 50 --trainer.default_root_dir D") == 0
     assert torch.load("D/last.ckpt", weights_only=True)["global_step"] == 50
     (tmp_path / "D").rename(tmp_path / "moved")
@@ -38,7 +41,7 @@ def test_fit_then_test_with_no_other_flag(tmp_path, capsys):
         "test/regret_at_1",
     }
     assert scalars <= set(events.Tags()["scalars"])
-    assert [event.step for event in events.Scalars("val/mse")][:10] == list(range(5, 55, 5))
+    assert sorted(event.step for event in events.Scalars("val/mse")) == [*range(5, 55, 5), 50]
     assert events.Tags()["images"] == ["test/estimate_against_truth"]
     assert b"target_rate" in events.PluginTagToContent("hparams")["_hparams_/session_start_info"]
 
