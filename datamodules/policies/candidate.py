@@ -16,6 +16,8 @@ from torch.nn.functional import one_hot
 from datamodules.errors import InputError
 from datamodules.findings import Finding
 from datamodules.policies.boxed_normal import ClippedNormal
+from datamodules.policies.densities import log_density
+from datamodules.policies.epsilon_uniform import EpsilonUniform
 from datamodules.policies.memory import Packing, call_policy, has_memory, keeps_hidden_state
 from datamodules.spaces import ActionSpace, Box, Discrete
 
@@ -163,16 +165,11 @@ class Candidate:
         """Return each action's log-probability or log-density, which is −∞ if the policy never takes it."""
         if isinstance(self.space, Discrete):
             return self.probabilities(observations).gather(1, actions[:, None])[:, 0].log()
-        output, batch = self._call(observations), len(observations)
+        output = self._call(observations)
         if reason := _why_no_density(output, 100 * MAX_CLIPPED_SHARE):  # one batch may be far from the mean
             raise InputError(f"Policy '{self.name}': {reason}")
         assert isinstance(output, Distribution)
-        possible = output.sample()
-        given = actions.to(possible).reshape(possible.shape)
-        inside = _in_support(output, given).reshape(batch, -1).all(dim=1)
-        given = torch.where(inside.reshape(batch, *[1] * (given.ndim - 1)), given, possible)
-        log_prob = output.log_prob(given).reshape(batch, -1).sum(dim=1).float()
-        return log_prob.masked_fill(~inside | log_prob.isnan(), -math.inf).to(observations.device)
+        return log_density(output, actions).to(observations.device)
 
     def _call(self, observations: Tensor) -> Distribution | Tensor:
         return self._answer(self.read(observations))[0]
@@ -258,24 +255,10 @@ def _layer_in_training(network: object) -> str | None:
 
 def _why_no_density(output: Distribution | Tensor, max_share: float) -> str | None:
     """Return a finding if the policy puts mass on single actions, which importance weights would drop."""
+    if isinstance(output, EpsilonUniform):
+        return _why_no_density(output.usual, max_share)
     if isinstance(output, Tensor):
         return Finding("deterministic_policy")
     if isinstance(output, ClippedNormal) and (share := output.clipped_share.mean()) > max_share:
         return Finding("clipped_actions", share=share)
     return None
-
-
-def _in_support(distribution: Distribution, actions: Tensor) -> Tensor:
-    """Flag the actions that can occur. A transformed distribution's `support` misses inner squashing."""
-    if isinstance(distribution, torch.distributions.Independent):
-        return _in_support(distribution.base_dist, actions)
-    if isinstance(distribution, torch.distributions.TransformedDistribution):
-        for transform in reversed(distribution.transforms):
-            actions = transform.inv(actions)
-        finite = actions.isfinite().reshape(len(actions), -1).all(dim=1)
-        return finite & _in_support(distribution.base_dist, actions).reshape(len(actions), -1).all(dim=1)
-    try:
-        support = distribution.support
-    except NotImplementedError:
-        support = None
-    return actions.isfinite() if support is None else support.check(actions)

@@ -13,12 +13,14 @@ from torch.distributions import Categorical, Distribution, Independent, Normal
 from torch.nn import functional
 
 from datamodules.errors import InputError, unknown
+from datamodules.policies.epsilon_uniform import EpsilonUniform
 from datamodules.policies.images import ImageEncoder
 from datamodules.policies.tanh_normal import TanhNormal, squash
 
 Array = Tensor | np.ndarray | Sequence[float]
 
-HEADS = ("categorical", "greedy", "gaussian", "tanh_gaussian", "deterministic")
+DISCRETE_HEADS = ("categorical", "greedy")
+HEADS = (*DISCRETE_HEADS, "gaussian", "tanh_gaussian", "deterministic")
 ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh, "elu": functional.elu, "silu": functional.silu}
 
 
@@ -31,7 +33,7 @@ class NetworkPolicy(nn.Module):
             wins. `gaussian` and `tanh_gaussian`: the means, then the log standard deviations.
             `deterministic`: the action.
         activation: Applied after every layer but the last.
-        epsilon: The chance of a uniform draw among all the actions, for the two discrete heads.
+        epsilon: The chance of a uniform draw among all the actions. Continuous ones need bounds for it.
         log_std_range: Log standard deviations are clamped to it.
         state_numbers: Observations are whole numbers, which the network reads as one-hot vectors.
         observation_mean, observation_std: Standardise the observations.
@@ -127,7 +129,11 @@ class NetworkPolicy(nn.Module):
             output = functional.linear(
                 ACTIVATIONS[self.activation](output) if index else output, weight, bias
             )
-        return self._choice(output) if self.head in ("categorical", "greedy") else self._vector(output)
+        if self.head in DISCRETE_HEADS:
+            return self._choice(output)
+        if self.epsilon and self.low is not None and self.high is not None:
+            return EpsilonUniform(self._vector(output), self.epsilon, self.low, self.high)
+        return self._vector(output)
 
     def _inputs(self, observations: Tensor) -> Tensor:
         inputs = observations.flatten(1) if observations.ndim > 1 else observations[:, None]
@@ -196,10 +202,12 @@ class NetworkPolicy(nn.Module):
             raise InputError("The last layer has an odd size. Give the means, then as many log deviations.")
         if self.low is not None and self.head not in ("tanh_gaussian", "deterministic"):
             raise InputError(f"A {self.head} head has no bounds. Drop them, or use 'tanh_gaussian'.")
-        if not 0 <= self.epsilon <= 1 or (self.epsilon and self.head not in ("categorical", "greedy")):
+        if not 0 <= self.epsilon <= 1 or (
+            self.epsilon and self.head not in DISCRETE_HEADS and self.low is None
+        ):
             raise InputError(
                 f"'epsilon' is {self.epsilon} for a {self.head} head. "
-                "Give 0 to 1 for discrete actions, and 0 for continuous ones."
+                "Give 0 to 1, or 0 for continuous actions without bounds."
             )
         if not self.min_log_std <= self.max_log_std:
             raise InputError("'log_std_range' is empty. Give the lower end first.")

@@ -53,7 +53,7 @@ def load_policy(
         log: The log that it will be evaluated on. `uniform` and tables need it, and so does `epsilon` for
             a policy that returns bare actions. Its bounds clip `noise`, if the policy has none.
         greedy: Take the likeliest action, or the Gaussian's mean.
-        epsilon: The chance of a uniform draw among the allowed discrete actions.
+        epsilon: The chance of a uniform draw among the allowed actions, or within the actions' bounds.
         noise: The standard deviation of Gaussian noise on a deterministic policy's continuous actions.
         output: What a network returns: actions, logits, probabilities, q_values, gaussian or tanh_gaussian.
         vecnormalize: The file of a Stable-Baselines3 agent's observation statistics, or "none".

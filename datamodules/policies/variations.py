@@ -13,11 +13,12 @@ from datamodules.log import Log
 from datamodules.policies.binding import Declared, Restored, Wrapper
 from datamodules.policies.boxed_normal import BoxedNormal, ClippedNormal
 from datamodules.policies.candidate import Policy, discrete_probabilities
+from datamodules.policies.epsilon_uniform import EpsilonUniform
 from datamodules.spaces import ActionSpace, Box, Discrete
 
 
 class Varied(Wrapper):
-    """`policy`, first made greedy, then given ε or noise. `space` is the log's, if it is known."""
+    """`policy`, first made greedy, then given noise, then ε. `space` is the log's, if it is known."""
 
     def __init__(
         self, policy: Policy, space: ActionSpace | None, greedy: bool, epsilon: float, noise: float
@@ -27,30 +28,54 @@ class Varied(Wrapper):
             raise InputError(f"epsilon is {epsilon!r}. Give a chance from 0 to 1.")
         if not 0 <= noise < math.inf:
             raise InputError(f"noise is {noise!r}. Give a standard deviation, 0 or more.")
-        if (epsilon and (noise or isinstance(space, Box))) or (noise and isinstance(space, Discrete)):
-            raise InputError("epsilon is for discrete actions and noise for continuous ones. Give the other.")
+        if noise and isinstance(space, Discrete):
+            raise InputError("noise is for continuous actions, and the log's are discrete. Use epsilon.")
         self.space = space
         self.greedy, self.epsilon, self.noise = greedy, epsilon, noise
 
     def for_log(self, log: Log) -> Self:
         varied = super().for_log(log)
-        if isinstance(log.action_space, Discrete):
+        if isinstance(log.action_space, Discrete) or (self.epsilon and self.space is None):
             varied.space = log.action_space
         return varied
 
     def after(self, output: Any, allowed: Tensor | None) -> Distribution | Tensor:
         is_greedy = self.greedy and isinstance(output, Distribution)
         acted = _greedy_action(output, allowed) if is_greedy else output
-        if self.epsilon:
-            probs = discrete_probabilities(acted if isinstance(acted, Distribution) else output)
-            if isinstance(acted, Tensor):
-                probs = self._one_hot(acted, probs)
-            elif probs is None:
-                raise InputError("Its actions are continuous, and epsilon is for discrete ones. Use noise.")
-            choices = torch.ones_like(probs) if allowed is None else allowed.to(probs).reshape(probs.shape)
-            mixed = (1 - self.epsilon) * probs + choices * (self.epsilon / choices.sum(dim=-1, keepdim=True))
-            return Categorical(probs=mixed, validate_args=False)
-        return self._noisy(acted) if self.noise else acted
+        acted = self._noisy(acted) if self.noise else acted
+        if not self.epsilon:
+            return acted
+        probs = discrete_probabilities(output)
+        if probs is None and self._is_continuous(acted):
+            return self._sometimes_uniform(acted)
+        if isinstance(acted, Tensor):
+            probs = self._one_hot(acted, probs)
+        assert probs is not None
+        choices = torch.ones_like(probs) if allowed is None else allowed.to(probs).reshape(probs.shape)
+        mixed = (1 - self.epsilon) * probs + choices * (self.epsilon / choices.sum(dim=-1, keepdim=True))
+        return Categorical(probs=mixed, validate_args=False)
+
+    def _is_continuous(self, acted: Distribution | Tensor) -> bool:
+        return isinstance(acted, Distribution) or isinstance(self.space, Box) or bool(self._own_bounds())
+
+    def _own_bounds(self) -> list[Tensor]:
+        own = [getattr(_innermost(self.policy), name, None) for name in ("low", "high")]
+        bounds = [bound for bound in own if isinstance(bound, Tensor)]
+        return bounds if len(bounds) == 2 else []
+
+    def _bounds(self, size: int) -> list[Tensor]:
+        """Return the policy's own bounds, or else the log's."""
+        box = self.space if isinstance(self.space, Box) else Box.unbounded(size)
+        return self._own_bounds() or [torch.tensor(box.low), torch.tensor(box.high)]
+
+    def _sometimes_uniform(self, acted: Distribution | Tensor) -> Distribution:
+        low, high = self._bounds(1)
+        if not (high - low).isfinite().all():
+            raise InputError(
+                "epsilon draws within the actions' bounds, which neither it nor the log states. "
+                "Give the policy the tensors `low` and `high` as attributes, or use noise."
+            )
+        return EpsilonUniform(acted, self.epsilon, low, high)
 
     def _one_hot(self, actions: Tensor, probs: Tensor | None) -> Tensor:
         count = (
@@ -71,10 +96,7 @@ class Varied(Wrapper):
         if not actions.is_floating_point():
             raise InputError("Its actions are discrete, and noise is for continuous ones. Use epsilon.")
         mean = actions.reshape(len(actions), -1)
-        box = self.space if isinstance(self.space, Box) else Box.unbounded(mean.shape[1])
-        own = [getattr(_innermost(self.policy), name, None) for name in ("low", "high")]
-        low, high = own if all(isinstance(bound, Tensor) for bound in own) else (box.low, box.high)
-        bounds = (torch.as_tensor(bound).to(mean) for bound in (low, high))
+        bounds = (bound.to(mean) for bound in self._bounds(mean.shape[1]))
         return ClippedNormal(mean, mean.new_tensor(self.noise), *bounds)
 
 

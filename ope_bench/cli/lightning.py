@@ -90,8 +90,9 @@ class TaskCLI(LightningCLI):
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         config, given = self.config[self.subcommand], self.config_init[self.subcommand]
         root = make_folder(Path(config.trainer.default_root_dir)).resolve()
-        task = self.datamodule.task
-        self.scorer: Callback = Scoring(task) if isinstance(self.model, Estimator) else Returns(task)
+        task, dataset = self.datamodule.task, self.datamodule.config["dataset"]
+        is_estimator = isinstance(self.model, Estimator)
+        self.scorer: Callback = Scoring(task, dataset=dataset) if is_estimator else Returns(task)
         settings = config.model.as_dict().get("init_args", {})
         keep_settings(self.model, plain({name: each for name, each in settings.items() if is_storable(each)}))
         resolved = {"data": self.datamodule.config, "model": model_config(self.model)}

@@ -19,7 +19,7 @@ from ope_bench.runner.sweep import points_of
 from ope_bench.runner.work import make_method
 from ope_bench.tasks.endings import ending_rule
 from ope_bench.tasks.policies import target_policies
-from ope_bench.tasks.task import Dataset, Task, load_task, with_variation
+from ope_bench.tasks.task import Task, load_task, with_variation
 
 progress = logging.getLogger("ope_bench")
 
@@ -81,7 +81,9 @@ def _check_names(suite: Suite, tasks: Collection[Task]) -> None:
         if not any(matches(pattern, log) for log in logs):
             raise unknown("log under 'only'", pattern, logs)
     for task in tasks:
-        require_known(f"{task.name} policy", suite.policies, target_policies(task))
+        adding = [name for name, dataset in task.datasets.items() if dataset.target_epsilons]
+        targets = {name for dataset in [None, *adding] for name in target_policies(task, dataset)}
+        require_known(f"{task.name} policy", suite.policies, sorted(targets))
         ending_rule(task)
         if suite.later_mse and task.simulator != "dm_control":
             raise InputError(
@@ -100,7 +102,7 @@ def _logs(suite: Suite, tasks: dict[str, Task]) -> list[tuple[str, Task, str, li
                 f"Task '{task.name}' has none of the datasets {suite.datasets}. "
                 f"Add one of its own, as in datasets=[{next(iter(task.datasets))}]."
             )
-        served = [each for each in datasets if _serves(varied[each].datasets[each], suite.policies)]
+        served = [each for each in datasets if _serves(varied[each], each, suite.policies)]
         if not served:
             raise InputError(
                 f"The datasets {datasets} of '{task.name}' are for other targets than {suite.policies}. "
@@ -120,5 +122,7 @@ def _logs(suite: Suite, tasks: dict[str, Task]) -> list[tuple[str, Task, str, li
     return logs
 
 
-def _serves(dataset: Dataset, policies: list[str]) -> bool:
-    return not (dataset.targets and policies) or not set(dataset.targets).isdisjoint(policies)
+def _serves(task: Task, dataset: str, policies: list[str]) -> bool:
+    return not policies or not set(policies).isdisjoint(
+        task.datasets[dataset].targets or target_policies(task, dataset)
+    )

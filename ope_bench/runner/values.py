@@ -27,7 +27,8 @@ METHOD = Estimator
 
 def run_cell(cell: Cell) -> list[Row]:
     estimator, pipeline = method_for(cell), pipeline_for(cell)
-    problem, scoring, logger = pipeline.problem, Scoring(cell.task, scores_last_step=False), logger_for(cell)
+    problem, logger = pipeline.problem, logger_for(cell)
+    scoring = Scoring(cell.task, scores_last_step=False, dataset=cell.dataset)
     initial = _initial_rows(cell, problem, scoring.truths)
     if cell.saved_rows() is None:  # or another run has just written them
         cell.write_rows([asdict(row) for row in initial.values()], is_done=False)

@@ -37,8 +37,8 @@ class TaskDataModule(Problem):
     ) -> None:
         task = task_from_dict(asdict(task))  # checks it
         seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
-        targets = target_policies(task)
         dataset = dataset or next(iter(task.datasets))
+        targets = target_policies(task, dataset)
         allowed = task.dataset(dataset).targets or list(targets)
         require_known(f"{task.name} policy", [*(policies or ()), *allowed], targets)
         chosen = {name: targets[name] for name in policies or allowed if name in allowed}

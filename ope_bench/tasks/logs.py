@@ -53,7 +53,7 @@ def log_recipe(task: Task, dataset: str, seed: int) -> str:
         origin = [GENERATOR_VERSION, ROLLOUT_VERSION, settings, loggers, int(seed)]
         if isinstance(simulator := make_simulator(task), PixelControl):
             origin = [origin, EPISODE_VERSION, simulator.image_recipe]
-    targets = {name: policy.fingerprint for name, policy in target_policies(task).items()}
+    targets = {name: policy.fingerprint for name, policy in target_policies(task, dataset).items()}
     horizon = [task.horizon, "finite"] if task.finite_horizon else task.horizon
     return digest([origin, simulator_recipe(task), targets, task.gamma, horizon])
 

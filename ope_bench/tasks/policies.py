@@ -23,9 +23,14 @@ DOPE_URL = "https://storage.googleapis.com/gresearch/deep-ope/d4rl"
 DOPE_INPUTS = {"ant": 27}  # its other 84 inputs are contact forces, which D4RL's simulator left at 0
 
 
-def target_policies(task: Task) -> dict[str, NetworkPolicy]:
-    """Return the policies whose values are to be estimated, by name."""
-    return {name: policy for name, policy in _networks(task).items() if not name.startswith(LOGGERS)}
+def target_policies(task: Task, dataset: str | None = None) -> dict[str, NetworkPolicy]:
+    """Return the policies whose values are to be estimated, by name, with any that `dataset` adds."""
+    targets = {name: policy for name, policy in _networks(task).items() if not name.startswith(LOGGERS)}
+    if dataset and (wanted := task.dataset(dataset)).target_epsilons:
+        for epsilon in wanted.target_epsilons:
+            varied = _loggers(task, dataset, epsilon)[0]
+            targets[f"{wanted.loggers[0]}-eps{epsilon:g}"] = varied
+    return targets
 
 
 def _networks(task: Task) -> dict[str, NetworkPolicy]:
@@ -56,6 +61,10 @@ def _networks(task: Task) -> dict[str, NetworkPolicy]:
 
 def logging_policies(task: Task, dataset: str) -> list[NetworkPolicy]:
     """Return a dataset's logging policies: targets, files in `loggers/`, or a simulator's own `logger`."""
+    return _loggers(task, dataset, task.dataset(dataset).epsilon)
+
+
+def _loggers(task: Task, dataset: str, epsilon: float) -> list[NetworkPolicy]:
     wanted, simulator = task.dataset(dataset), make_simulator(task)
     known = {name.removeprefix(LOGGERS): policy for name, policy in _networks(task).items()}
     if isinstance(simulator, SolvedSimulator) and (own := simulator.logger(task.gamma)):
@@ -64,7 +73,7 @@ def logging_policies(task: Task, dataset: str) -> list[NetworkPolicy]:
         require_known("logger", wanted.loggers, known)
         loggers = [known[name] for name in wanted.loggers]
         # A second uniform draw, on top of any that the policy makes itself.
-        return [one.but(epsilon=one.epsilon + wanted.epsilon * (1 - one.epsilon)) for one in loggers]
+        return [one.but(epsilon=one.epsilon + epsilon * (1 - one.epsilon)) for one in loggers]
     except InputError as error:
         raise InputError(f"Task '{task.name}', dataset '{dataset}': {error}") from error
 

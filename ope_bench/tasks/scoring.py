@@ -55,17 +55,18 @@ class Scoring(Callback):
 
     Args:
         scores_last_step: False spares the last check of a fit, where a test follows at once.
+        dataset: The log's name, if it adds targets to the task's.
     """
 
-    def __init__(self, task: Task, scores_last_step: bool = True) -> None:
-        self.task, self.scores_last_step = task, scores_last_step
+    def __init__(self, task: Task, scores_last_step: bool = True, dataset: str | None = None) -> None:
+        self.task, self.scores_last_step, self.dataset = task, scores_last_step, dataset
         self.seconds = 0.0  # spent on scores during a fit, and not charged to the estimator
         self.estimates: list[Estimate] = []  # of the last `validate` or `test`
         self.scores: dict[str, float] = {}
 
     @cached_property
     def truths(self) -> dict[str, TrueValue]:
-        return true_values(self.task)
+        return true_values(self.task, self.dataset)
 
     def record(
         self, estimator: Estimator, estimates: list[Estimate], logger: Logger | None, prefix: str
@@ -94,7 +95,7 @@ class Scoring(Callback):
         """Return each policy's mean squared error over fresh start states, if the method values states."""
         if all(estimate.value is None for estimate in estimates):
             return {}
-        truths = start_values(self.task)
+        truths = start_values(self.task, self.dataset)
         values = _values_from(estimator, truths.observations, truths.policy_observations)
         if values is None:
             return {}
@@ -113,7 +114,7 @@ class Scoring(Callback):
         if not rows:
             return errors
         # All the states go in one call, as each costs a model its rollouts.
-        truths = {name: own for name, own in later_values(self.task).items() if name in rows}
+        truths = {name: own for name, own in later_values(self.task, self.dataset).items() if name in rows}
         second = [own.policy_observations for own in truths.values() if own.policy_observations is not None]
         observations = np.concatenate([own.observations for own in truths.values()])
         values = _values_from(estimator, observations, np.concatenate(second) if second else None)

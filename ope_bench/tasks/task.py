@@ -22,6 +22,8 @@ class Dataset:
         time_limit: Episodes are truncated after this many steps.
         source: A log's path, or the name of a D4RL dataset.
         targets: The policies that are evaluated on this log. By default, all.
+        target_epsilons: More targets for this log: its first logger, with each of these chances of a
+            uniformly drawn action. `best` with 0.2 is named `best-eps0.2`.
     """
 
     loggers: list[str] = field(default_factory=list)
@@ -31,6 +33,7 @@ class Dataset:
     time_limit: int = 1000
     source: str = ""
     targets: list[str] = field(default_factory=list)
+    target_epsilons: list[float] = field(default_factory=list)
 
 
 @dataclass
@@ -183,6 +186,7 @@ def _check_dataset(dataset: Dataset, key: str) -> None:
     if bool(dataset.source) == bool(dataset.loggers):
         raise InputError(f"'{key}' needs either 'loggers' or 'source'. Give exactly one of them.")
     if dataset.source:
+        require(not dataset.target_epsilons, f"{key}.target_epsilons", dataset.target_epsilons, "none")
         return
     unset, size = sorted((dataset.steps, dataset.episodes))
     if unset != 0 or size < len(dataset.loggers):
@@ -191,4 +195,6 @@ def _check_dataset(dataset: Dataset, key: str) -> None:
             f"Set one of them to {len(dataset.loggers)} or more, and leave the other at 0."
         )
     require(0 <= dataset.epsilon <= 1, f"{key}.epsilon", dataset.epsilon, "a chance in [0, 1]")
+    are_chances = all(0 <= each <= 1 for each in dataset.target_epsilons)
+    require(are_chances, f"{key}.target_epsilons", dataset.target_epsilons, "chances in [0, 1]")
     require_at_least(dataset, f"{key}.", time_limit=1)

@@ -1,4 +1,7 @@
-"""True values: exact where the simulator is solved, and otherwise from cached rollouts."""
+"""True values: exact where the simulator is solved, and otherwise from cached rollouts.
+
+Given a `dataset`, each function also values the targets that it adds to the task's.
+"""
 
 import json
 import logging
@@ -65,15 +68,15 @@ class LaterValues:
     standard_errors: np.ndarray
 
 
-def true_values(task: Task) -> dict[str, TrueValue]:
+def true_values(task: Task, dataset: str | None = None) -> dict[str, TrueValue]:
     """Return each target's true value: its expected discounted return over the task's horizon."""
-    simulator, targets = _simulator_and_targets(task)
+    simulator, targets = _simulator_and_targets(task, dataset)
     return {policy.name: _true_value(task, simulator, policy) for policy in targets}
 
 
-def start_values(task: Task) -> StartValues:
+def start_values(task: Task, dataset: str | None = None) -> StartValues:
     """Return each target's true value from each of 100 fixed start states."""
-    simulator, targets = _simulator_and_targets(task)
+    simulator, targets = _simulator_and_targets(task, dataset)
     observations = simulator.reset_to(START_SEEDS, np.random.default_rng(TRUTH_SEED))
     shown, states = observations, None
     if isinstance(simulator, PixelControl):
@@ -84,9 +87,9 @@ def start_values(task: Task) -> StartValues:
     return StartValues(shown, values, errors, states)
 
 
-def later_values(task: Task) -> dict[str, LaterValues]:
+def later_values(task: Task, dataset: str | None = None) -> dict[str, LaterValues]:
     """Return each target's true values from states that it reaches itself, on a task from pixels."""
-    simulator, targets = _simulator_and_targets(task)
+    simulator, targets = _simulator_and_targets(task, dataset)
     if not isinstance(simulator, PixelControl):
         raise InputError(
             f"Task '{task.name}' has no values beyond its start states. Choose one of dm_control's."
@@ -94,12 +97,12 @@ def later_values(task: Task) -> dict[str, LaterValues]:
     return {policy.name: _later_values(task, simulator, policy) for policy in targets}
 
 
-def _simulator_and_targets(task: Task) -> tuple[Simulator, list[Candidate]]:
+def _simulator_and_targets(task: Task, dataset: str | None) -> tuple[Simulator, list[Candidate]]:
     """Return what true values are computed from, and warn if the horizon cuts them short."""
     if task.gamma < 1 and not task.finite_horizon and (tail := task.gamma**task.horizon) > 0.01:
         message = "%s: a horizon of %d leaves out %.0f%% of the discount; raise it, or set finite_horizon"
         progress.warning(message, task.name, task.horizon, 100 * tail)
-    simulator, targets = make_simulator(task), target_policies(task)
+    simulator, targets = make_simulator(task), target_policies(task, dataset)
     return simulator, [Candidate(name, policy, simulator.action_space) for name, policy in targets.items()]
 
 

@@ -10,6 +10,7 @@ from datamodules.policies.boxed_normal import ClippedNormal
 from datamodules.policies.candidate import Candidate
 from datamodules.policies.sources import load_policy
 from datamodules.policies.tanh_normal import TanhNormal
+from datamodules.policies.variations import Varied
 from datamodules.spaces import Box, Discrete
 
 LINE, ONE, STATES = Box.unbounded(1), torch.ones(1), torch.zeros(5, 1)
@@ -96,11 +97,31 @@ def test_noise_surrounds_the_greedy_action():
     assert [drawn.mean(), drawn.std()] == pytest.approx([1 + 2 * math.tanh(0.5), 0.3], abs=0.01)
 
 
+def test_epsilon_makes_the_whole_continuous_action_uniform():
+    box = Box((-1.0, 0.0), (3.0, 2.0))
+    varied = Candidate("a", Varied(lambda x: torch.full((len(x), 2), 0.5), box, False, 0.3, 0), box)
+    torch.manual_seed(0)
+    drawn = varied.samples(STATES, 4000).flatten(end_dim=1)
+    is_changed = drawn != 0.5
+    assert is_changed[:, 0].equal(is_changed[:, 1])
+    assert is_changed.float().mean() == pytest.approx(0.3, abs=0.01)
+    assert drawn[is_changed[:, 0]].mean(dim=0).tolist() == pytest.approx([1, 1], abs=0.05)
+    assert varied.why_no_density(STATES).code == "deterministic_policy"
+
+
+def test_epsilon_mixes_the_densities():
+    box = Box((-1.0,), (5.0,))
+    varied = Candidate("a", Varied(squashed, box, False, 0.3, 0), box)
+    own = Candidate("a", squashed, box).log_prob(STATES[:1], ONE[None]).exp().item()
+    densities = varied.log_prob(STATES[:3], torch.tensor([[1.0], [4.0], [6.0]])).exp()
+    assert densities.tolist() == pytest.approx([0.7 * own + 0.05, 0.05, 0])
+
+
 @pytest.mark.parametrize(
     ("policy", "options", "message"),
     [
         (squashed, {"noise": 0.1}, "Add ',greedy'"),
-        (squashed, {"epsilon": 0.1}, "Use noise"),
+        (squashed, {"epsilon": 0.1}, "or use noise"),
         (three, {"greedy": True, "noise": 0.1}, "Use epsilon"),
         (three, {"epsilon": 1.5}, "from 0 to 1"),
         (squashed, {"noise": math.nan}, "standard deviation"),

@@ -46,6 +46,16 @@ def test_each_task_ships_four_targets_and_a_logger_with_densities(name):
     assert logger.fingerprint not in {policy.fingerprint for policy in targets.values()}
 
 
+def test_the_noisy_log_adds_three_targets_and_leaves_the_other_logs_theirs():
+    task = load_task("cheetah_run")
+    targets = target_policies(task, "noisy")
+    added = {name: targets[name].epsilon for name in targets.keys() - target_policies(task, "logger").keys()}
+    assert added == {"best-eps0.2": 0.2, "best-eps0.6": 0.6, "best-eps1": 1}
+    assert logging_policies(task, "noisy")[0].fingerprint == targets["best"].but(epsilon=0.4).fingerprint
+    uniform = targets["best-eps1"](torch.zeros(1, 17)).log_prob(torch.zeros(1, 6))
+    assert uniform.item() == pytest.approx(-6 * np.log(2))
+
+
 def test_cheetahs_targets_are_graded():
     task = load_task("cheetah_run")
     simulator, targets, returns = make_simulator(task), target_policies(task), []
