@@ -11,6 +11,8 @@ data:
     datasets:
       mixed: {loggers: [hopper_online_1, hopper_online_3, hopper_online_5], steps: 150000}
       medium: {loggers: [hopper_online_3], steps: 150000}
+      random: {loggers: [hopper_online_0], steps: 100000}
+      replay: {loggers: [hopper_online_0, hopper_online_1, hopper_online_2, hopper_online_3], steps: 100000}
       d4rl-random: {source: hopper-random-v2}
       d4rl-medium: {source: hopper-medium-v2}
       d4rl-medium-replay: {source: hopper-medium-replay-v2}
