@@ -7,7 +7,7 @@ variants: {model_mid: repb_sde, model_high: repb_sde, policy_off: repb_sde, poli
 profiles:
   cpu:
     settings:
-      repb_sde: &small {steps: 2000, model_width: 32, model_learning_rate: 0.02}
+      repb_sde: &small {steps: 2000, model_steps: 1500, model_width: 32, model_learning_rate: 0.02}
       rp: *small
       base: *small
       mopo: *small
@@ -15,7 +15,7 @@ profiles:
       model_mid: {alpha_model: 0.1}
       model_high: {alpha_model: 1.0}
       policy_off: {alpha_policy: 0.0}
-      policy_high: {alpha_policy: 10.0}
+      policy_high: {alpha_policy: 100.0}
   paper:
     tasks: [walker2d]
     datasets: [d4rl-medium]
@@ -46,6 +46,16 @@ profiles:
         model_batch_size: 256
         model_learning_rate: 0.001
         model_width: 200
+        optimiser: adam
+        floor: false
+        soft_target: true
+        entropy_per_action: -1.0
+        cloning: 0.0
+        early_share: 0.0
+        real_share: 0.05
+        rounds_kept: 5
+        members: 7
+        elites: 5
         penalty: 5.0
       repb_sde: {<<: *published, squared_ipm: true, ipm_batch_size: 256}
       m0.01_p0: {alpha_model: 0.01, alpha_policy: 0.0}

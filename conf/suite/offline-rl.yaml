@@ -1,32 +1,10 @@
 # RepB-SDE's Table 1 and Figure 3: five offline RL methods, scored in the simulator
 experiment: offline-rl
-tasks: [pendulum, hopper, walker2d]
-estimators: [repb_sde, rp, base, mopo, bc]
-seeds: [0]
+tasks: [hopper, walker2d, halfcheetah]
+datasets: [random, replay, mixed]
+estimators: [base, rp, repb_sde, mopo, bc]
+seeds: [0, 1, 2]
 profiles:
-  cpu:
-    task_settings:
-      pendulum:
-        repb_sde: &pendulum {steps: 2000, model_width: 32, model_learning_rate: 0.02}
-        rp: *pendulum
-        base: *pendulum
-        mopo: *pendulum
-        bc: {steps: 5000}
-      hopper:
-        base: &locomotion {steps: 10000, learning_rate: 0.003, model_steps: 2500}
-        repb_sde: &penalised {<<: *locomotion, penalty: 5.0}
-        rp: *penalised
-        mopo: {<<: *locomotion, penalty: 3.0}
-      walker2d:
-        base: &walker {<<: *locomotion, model_steps: 6000}
-        repb_sde: &penalised_walker {<<: *walker, penalty: 1.0}
-        rp: *penalised_walker
-        mopo: {<<: *walker, penalty: 0.25}
-      halfcheetah:
-        repb_sde: &lightly_penalised {<<: *locomotion, penalty: 0.5}
-        rp: *lightly_penalised
-        base: *locomotion
-        mopo: *locomotion
   paper:
     tasks: [walker2d, hopper, halfcheetah]
     datasets: [d4rl-random, d4rl-medium, d4rl-medium-replay, d4rl-medium-expert]
@@ -49,6 +27,16 @@ profiles:
         model_batch_size: 256
         model_learning_rate: 0.001
         model_width: 200
+        optimiser: adam
+        floor: false
+        soft_target: true
+        entropy_per_action: -1.0
+        cloning: 0.0
+        early_share: 0.0
+        real_share: 0.05
+        rounds_kept: 5
+        members: 7
+        elites: 5
       # The chosen λ, α_M and α_π were not published: these lie in the middle of the published grids.
       rp: {<<: *published, penalty: 5.0}
       repb_sde:

@@ -54,18 +54,24 @@ class PenalisedModel(WorldModel):
         logged = self.network.features.observation_scale
         self.limits = 2 * logged.low - logged.high, 2 * logged.high - logged.low
 
-    def step(self, observations: Tensor, actions: Tensor) -> Transition:
-        problem, predicted = self.ensemble.problem, self.network(observations, actions)
+    def predict(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each member's standardised means of the reward and the change, and their raw deviations."""
+        predicted = self.network(observations, actions)
         rewards = (self.reward_model(observations, actions) if self.reward_model else predicted).reward
         reward_noise = (self.reward_model or self.network).reward_noise().expand_as(rewards)
         means = torch.cat([rewards, predicted.change], dim=2)
         log_variances = torch.cat([reward_noise, predicted.log_variance], dim=2)
-        deviations = ((log_variances / 2).exp() * self.unit).minimum(self.max_deviation)
+        return means, ((log_variances / 2).exp() * self.unit).minimum(self.max_deviation)
 
+    def penalties(self, means: Tensor, deviations: Tensor) -> Tensor:
+        return self.penalty * self.ensemble.uncertainty(means, deviations)
+
+    def step(self, observations: Tensor, actions: Tensor) -> Transition:
+        problem, (means, deviations) = self.ensemble.problem, self.predict(observations, actions)
         rows = torch.arange(len(observations), device=observations.device)
         chosen = self.elites[torch.randint_like(rows, len(self.elites))], rows
         drawn = self.centre + self.unit * means[chosen] + deviations[chosen] * torch.randn_like(means[0])
-        rewards = drawn[:, 0] - self.penalty * self.ensemble.uncertainty(means, deviations)
+        rewards = drawn[:, 0] - self.penalties(means, deviations)
         following = observations + drawn[:, 1:]
         endings = problem.ends(following).float() if problem.termination else torch.zeros_like(rewards)
         return Transition(following.clamp(*self.limits), rewards, endings)

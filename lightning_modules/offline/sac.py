@@ -1,25 +1,35 @@
 """Soft actor-critic in a learned model whose rewards are penalised: the RepB-SDE paper's RP and Base."""
 
 import copy
+import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, cast
 
+import numpy as np
 import torch
+from scipy.stats import rankdata
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 from datamodules.batches.seeding import seeded
 from datamodules.batches.transitions import Batch
 from datamodules.problem import Problem
+from datamodules.spec import returns_to_go
 from lightning_modules.nn.losses import bellman_target
 from lightning_modules.nn.networks import move_towards
+from lightning_modules.nn.soap import preconditioned
 from lightning_modules.offline.actor import Actor
 from lightning_modules.offline.critics import Critics
+from lightning_modules.offline.diagnostics import rollout_figures
 from lightning_modules.offline.elites import EliteEnsemble, PenalisedModel
 from lightning_modules.offline.learner import Learner
 from lightning_modules.offline.migration import migrate_ensembles
 from lightning_modules.offline.rollouts import draw_rows, imagine, packed, unpacked
 from lightning_modules.stage import require
+from lightning_modules.world_models.dynamics import Optimiser
+
+EARLY_DISCOUNT = 0.98  # by which a step's chance to be drawn as an early one falls with its time
 
 
 class PenalisedSAC(Learner):
@@ -32,7 +42,7 @@ class PenalisedSAC(Learner):
         penalty: λ.
         gamma: SAC's discount. The problem's is not used.
         target_rate: The share of the way that the target critics move at each update.
-        target_entropy: By default, minus the size of an action.
+        target_entropy: Of the policy.
         layer_norm: Normalise the critics' hidden layers, which lets them take a high learning rate.
         anneal: Let the learning rate fall to 0 along a cosine.
         real_share: Of each batch, drawn from the log. These rewards are not penalised.
@@ -46,6 +56,15 @@ class PenalisedSAC(Learner):
         model_width: Of each of its four hidden layers.
         members: Of the ensemble.
         elites: The members that rollouts use.
+        floor: Keep the critics' target above the log's lowest return-to-go, or 0 if that is lower. Without
+            it, a penalty that outweighs the reward makes ending the episode the best action.
+        cloning: Weighs log mean w·(a − logged a)² in the actor's loss, in the critics' unit. The logarithm
+            holds the actor most tightly where the logger varies least, and w favours the best episodes.
+        early_share: Of the logged rows and of the rollouts' starts, drawn from early in the episodes. Few of
+            a log's steps lie there, and every episode must get through them.
+        entropy_per_action: The target entropy for each number in an action, unless `target_entropy` is set.
+        soft_target: Count the entropy in the critics' target. If negative, it too favours an ending.
+        optimiser: The critics'.
     """
 
     version = 2
@@ -74,13 +93,21 @@ class PenalisedSAC(Learner):
         model_width: int = 64,
         members: int = 7,
         elites: int = 5,
+        floor: bool = False,
+        cloning: float = 0.0,
+        early_share: float = 0.0,
+        entropy_per_action: float = -1.0,
+        soft_target: bool = True,
+        optimiser: Optimiser = "adam",
     ) -> None:
         super().__init__(steps, batch_size, learning_rate, widths, snapshots)
         self.save_hyperparameters()
         require(penalty >= 0, "penalty", penalty, "0 or more")
+        require(cloning >= 0, "cloning", cloning, "0 or more")
         require(0 <= gamma < 1, "gamma", gamma, "a discount in [0, 1)")
         require(0 < target_rate <= 1, "target_rate", target_rate, "a number in (0, 1]")
         require(0 <= real_share <= 1, "real_share", real_share, "a share in [0, 1]")
+        require(0 <= early_share <= 1, "early_share", early_share, "a share in [0, 1]")
         require(model_learning_rate > 0, "model_learning_rate", model_learning_rate, "a number above 0")
         require(1 <= elites <= members, "elites", elites, f"from 1 to the number of members, {members}")
         counts = {
@@ -94,7 +121,9 @@ class PenalisedSAC(Learner):
         }
         for name, count in counts.items():
             require(count is None or count >= 1, name, count, "1 or more")
-        self.penalty, self.gamma = penalty, gamma
+        self.penalty, self.gamma, self.floor, self.cloning = penalty, gamma, floor, cloning
+        self.early_share, self.entropy_per_action = early_share, entropy_per_action
+        self.soft_target, self.optimiser = soft_target, optimiser
         self.target_rate, self.target_entropy = target_rate, target_entropy
         self.layer_norm, self.anneal, self.real_rows = layer_norm, anneal, int(real_share * batch_size)
         self.rollouts, self.rollout_length = rollouts, rollout_length
@@ -125,7 +154,7 @@ class PenalisedSAC(Learner):
         if problem.termination is None and problem.spec.ending_share > 0:
             return super().refusal(problem) or (
                 "Episodes of this log terminate, and rollouts in a model need the rule that ends them. "
-                "Give the task an 'ending_rule', or the Problem a 'termination'."
+                "Give --termination, or the task an 'ending_rule', or the Problem a 'termination'."
             )
         return super().refusal(problem)
 
@@ -142,7 +171,32 @@ class PenalisedSAC(Learner):
         return 4000
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        return [{"params": [*self.actor.parameters(), *self.critics.parameters(), self.log_temperature]}]
+        groups = [{"params": [*self.actor.parameters(), *self.critics.parameters(), self.log_temperature]}]
+        return preconditioned(groups, weight_decay=0.0) if self.optimiser == "soap" else groups
+
+    @cached_property
+    def cloning_weights(self) -> Tensor:
+        """Each logged step's weight: the square of its rank, from 0 to 1, by its episode's return."""
+        log = self.problem.log
+        ranks = rankdata(np.repeat(log.returns(1.0), log.lengths)) / log.steps
+        return torch.tensor(ranks).square().to(self.problem.data.rewards)
+
+    @cached_property
+    def early_chances(self) -> Tensor:
+        """The cumulative chances of the usable steps, as early ones."""
+        data = self.problem.data
+        sums = (EARLY_DISCOUNT ** data.times[data.usable].double()).cumsum(dim=0)
+        return sums / sums[-1]
+
+    def with_early(self, steps: Tensor) -> Tensor:
+        """Return these steps of the log, with `early_share` of them replaced by early ones."""
+        draws = torch.rand(int(self.early_share * len(steps)), dtype=torch.float64, device=steps.device)
+        early = self.problem.data.usable[torch.searchsorted(self.early_chances, draws)]
+        return torch.cat([early, steps[len(early) :]])
+
+    @cached_property
+    def lowest_target(self) -> float:
+        return min(0.0, returns_to_go(self.problem.log, self.gamma).min()) if self.floor else -math.inf
 
     def rate_factor(self, progress: float) -> float:
         return super().rate_factor(progress) if self.anneal else 1.0
@@ -162,24 +216,42 @@ class PenalisedSAC(Learner):
         actor = cast(Actor, self.round_actors[index % self.rounds_kept])
         with seeded(self.problem.seed, self.global_rank, "rollouts", index):
             data, model = self.problem.data, PenalisedModel(self.model, self.penalty_weight)
-            steps = torch.randint(len(data.rows), (self.rollouts,), device=data.rows.device)
-            return imagine(model, actor, data[steps].observations.float(), self.rollout_length)
+            steps = self.with_early(torch.randint(len(data.rows), (self.rollouts,), device=data.rows.device))
+            rows = imagine(model, actor, data[steps].observations.float(), self.rollout_length)
+            if self.logger and index * self.rollout_every == self.steps_done:
+                self.logger.log_metrics(self._diagnostics(model, rows), self.steps_done)
+            return rows
+
+    @torch.no_grad()
+    def _diagnostics(self, model: PenalisedModel, rows: Tensor) -> dict[str, float]:
+        starts = self.problem.data.starts.float()
+        values = self.critics(self.critics.inputs(starts, self.actor.draw(starts)[0])).amin(dim=0)
+        figures = rollout_figures(model, rows) | {"start_value": values.mean()}
+        return {f"{type(self).__name__}/{name}": figure.item() for name, figure in figures.items()}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         migrate_ensembles(checkpoint)
         super().on_load_checkpoint(checkpoint)
 
     def loss(self, batch: Batch) -> Tensor:
+        batch = self.problem.data[self.with_early(batch.steps[: self.real_rows])]
         ended = batch.terminated
         real = packed(batch.observations, batch.actions, batch.rewards, batch.next_observations, ended)
         imagined = draw_rows(list(self.rounds.values()), self.batch_size - self.real_rows)
         if self.steps_done + 1 == self.steps_planned:
             self.rounds = {}  # they can take gigabytes
-        rows = torch.cat([real[: self.real_rows], *imagined])
-        return self.sac_loss(*unpacked(rows, batch.observations.shape[1]))
+        rows = torch.cat([real, *imagined])
+        weights = self.cloning_weights[batch.steps] if self.cloning and self.real_rows else None
+        return self.sac_loss(*unpacked(rows, batch.observations.shape[1]), weights)
 
     def sac_loss(
-        self, observations: Tensor, actions: Tensor, rewards: Tensor, following: Tensor, ended: Tensor
+        self,
+        observations: Tensor,
+        actions: Tensor,
+        rewards: Tensor,
+        following: Tensor,
+        ended: Tensor,
+        cloning_weights: Tensor | None = None,
     ) -> Tensor:
         """Sum the critics', the actor's and the temperature's losses. Each trains only its own weights."""
         visited = torch.cat([observations, following])
@@ -189,10 +261,18 @@ class PenalisedSAC(Learner):
         log_density, next_log_density = log_densities.chunk(2)
         with torch.no_grad():
             temperature = self.log_temperature.exp()
-            next_values = self.targets(next_chosen).amin(dim=0) - temperature * next_log_density
-            target = bellman_target(rewards, next_values, ended, self.gamma)
+            next_values = self.targets(next_chosen).amin(dim=0)
+            if self.soft_target:
+                next_values -= temperature * next_log_density
+            target = bellman_target(rewards, next_values, ended, self.gamma).clamp(min=self.lowest_target)
         critic_loss = mse_loss(self.critics(taken.detach()), target.expand(2, -1))
         actor_loss = (temperature * log_density - self.critics.frozen(chosen).min(dim=0).values).mean()
-        wanted_entropy = -actions.shape[1] if self.target_entropy is None else self.target_entropy
+        if cloning_weights is not None:  # of the first rows, which are the log's
+            gaps = (chosen - taken.detach())[: len(cloning_weights), -actions.shape[1] :]
+            distance = (cloning_weights[:, None] * gaps.square()).mean()
+            actor_loss = actor_loss + self.cloning * self.critics.unit * (distance + 1e-8).log()
+        wanted_entropy = self.target_entropy
+        if wanted_entropy is None:
+            wanted_entropy = self.entropy_per_action * actions.shape[1]
         temperature_loss = self.log_temperature * (-wanted_entropy - log_density.detach().mean())
         return critic_loss + actor_loss + temperature_loss

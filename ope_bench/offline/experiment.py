@@ -30,10 +30,10 @@ def run_cell(cell: Cell) -> list[Row]:
 
     episodes = returns.final(policy, cell.seed)
     mean, steady = float(episodes.mean()), float(returns.final(without_noise(policy), cell.seed).mean())
-    curve = {step: returns.on_curve(each, cell.seed) for step, each in learner.earlier_policies().items()}
-    curve[learner.steps_done] = mean
-    for step, value in curve.items():
-        logger.log_metrics(returns.metrics("train", value), step)
+    curve = {step: returns.on_curve(each, learner) for step, each in learner.earlier_policies().items()}
+    curve[learner.steps_done] = returns.metrics("train", mean)
+    for step, metrics in curve.items():
+        logger.log_metrics(metrics, step)
     logger.log_metrics(returns.metrics("test", mean), learner.steps_done)
     logger.finalize("success")
 
@@ -48,7 +48,7 @@ def run_cell(cell: Cell) -> list[Row]:
         episodes=len(episodes),
         seconds=round(seconds, 2),
         data_hash=log.fingerprint[:16],
-        curve=[(step, score(value)) for step, value in curve.items()],
+        curve=[(step, metrics["train/normalised_score"]) for step, metrics in curve.items()],
         **_description(cell),
     )
     return [asdict(result)]

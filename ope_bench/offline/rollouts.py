@@ -37,9 +37,15 @@ class Returns(Callback):
         """Return the undiscounted return of each test episode."""
         return episode_returns(self.task, self.simulator, policy, self.episodes, seed)
 
-    def on_curve(self, policy: NetworkPolicy, seed: int) -> float:
-        """Return the mean return for a learning curve, over a fifth as many episodes."""
-        return float(episode_returns(self.task, self.simulator, policy, self.episodes // 5, seed).mean())
+    def on_curve(self, policy: NetworkPolicy, learner: Learner) -> dict[str, float]:
+        """Return the metrics of a point of the learning curve, over a fifth as many episodes.
+
+        The discounted return has the learner's discount, so it is what its critics should predict.
+        """
+        gammas, seed = np.array([1, getattr(learner, "gamma", self.task.gamma)]), learner.problem.seed
+        returns = episode_returns(self.task, self.simulator, policy, self.episodes // 5, seed, gammas)
+        mean, discounted = returns.mean(axis=0).tolist()
+        return self.metrics("train", mean) | {"train/discounted_return": discounted}
 
     def on_train_batch_start(self, trainer: Trainer, learner: Learner, *_: Any, **__: Any) -> None:
         earlier = list(learner.all_stages())[:-1]
@@ -48,8 +54,7 @@ class Returns(Callback):
 
     def _log_curve(self, trainer: Trainer, learner: Learner) -> None:
         if trainer.logger and trainer.is_global_zero:
-            mean = self.on_curve(learner.policy(), learner.problem.seed)
-            trainer.logger.log_metrics(self.metrics("train", mean), learner.steps_done)
+            trainer.logger.log_metrics(self.on_curve(learner.policy(), learner), learner.steps_done)
 
     on_train_end = _log_curve
 

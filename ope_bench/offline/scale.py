@@ -38,12 +38,19 @@ D4RL_SCALES = {
 }
 
 
-def episode_returns(task: Task, simulator: Simulator, policy: Policy, episodes: int, seed: int) -> np.ndarray:
-    """Return undiscounted returns, up to the first log's time limit. The seed fixes the start states."""
+def episode_returns(
+    task: Task,
+    simulator: Simulator,
+    policy: Policy,
+    episodes: int,
+    seed: int,
+    gamma: float | np.ndarray = 1.0,
+) -> np.ndarray:
+    """Return the episodes' returns, up to the first log's time limit. The seed fixes the start states."""
     time_limit = next(iter(task.datasets.values())).time_limit
     candidate = Candidate("learned", policy, simulator.action_space)
     rng = np.random.default_rng([TRUTH_SEED, seed])
-    return discounted_returns(simulator, candidate, episodes, 1.0, time_limit, rng)
+    return discounted_returns(simulator, candidate, episodes, gamma, time_limit, rng)
 
 
 def score_scale(task: Task) -> ScoreScale:

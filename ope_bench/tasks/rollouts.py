@@ -94,17 +94,18 @@ def discounted_returns(
     simulator: Simulator,
     policy: Candidate,
     episodes: int,
-    gamma: float,
+    gamma: float | np.ndarray,
     horizon: int,
     rng: np.random.Generator,
     start_seeds: np.ndarray | None = None,
 ) -> np.ndarray:
-    returns = np.zeros(episodes)
+    """Return each episode's return, with a column for each discount if there are several."""
+    returns = np.zeros((episodes, *np.shape(gamma)))
     firsts = range(0, episodes, simulator.max_episodes)
     # A generator for each batch, so that policies given equal generators meet the same start states.
     for first, batch_rng in zip(firsts, rng.spawn(len(firsts)), strict=True):
         count = min(simulator.max_episodes, episodes - first)
         seeds = None if start_seeds is None else start_seeds[first : first + count]
         for time, steps in enumerate(roll_out(simulator, policy, count, horizon, batch_rng, seeds)):
-            returns[first + steps.episodes] += gamma**time * steps.rewards
+            returns[first + steps.episodes] += np.multiply.outer(steps.rewards, gamma**time)
     return returns

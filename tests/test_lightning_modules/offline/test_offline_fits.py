@@ -61,6 +61,14 @@ def test_cloning_recovers_the_logger(slide):
     assert list(method.earlier_policies()) == [0, 40, 80, 120, 160]
 
 
+def test_the_cloning_term_holds_sac_to_the_logged_actions(slide):
+    actions = np.random.default_rng(0).normal(-0.5, 0.1, (1000, 1)).astype(np.float32)  # higher ones pay more
+    settings = TINY | {"steps": 100, "rollout_every": 50, "learning_rate": 0.03, "real_share": 0.5}
+    drawn = fitted(PenalisedSAC(**settings, cloning=10), slide(actions=actions)).policy()(STATES).sample()
+    assert drawn.mean() == pytest.approx(-0.5, abs=0.03)
+    assert drawn.std() < 0.03
+
+
 def test_a_constant_action_is_cloned(slide):
     method = fitted(BehaviourCloning(steps=3), slide(actions=np.full((1000, 1), 0.25, np.float32)))
     assert method.policy()(STATES).sample()[:, 0].tolist() == pytest.approx([0.25] * 500, abs=0.002)
@@ -82,10 +90,11 @@ def test_a_fit_resumes_exactly_in_any_stage(slide, tmp_path):
             if trainer.global_step in (2, 12, 18, 28):
                 trainer.save_checkpoint(tmp_path / f"{trainer.global_step}.ckpt")
 
-    whole = fitted(OfflineRepBSDE(**TINY), slide(), [SaveEachStep()])
+    settings = TINY | {"optimiser": "soap", "cloning": 0.2, "early_share": 0.5}
+    whole = fitted(OfflineRepBSDE(**settings), slide(), [SaveEachStep()])
     for step in (2, 12, 18, 28):
         resumed = fitted(
-            OfflineRepBSDE(**TINY), slide(), ckpt_path=tmp_path / f"{step}.ckpt", weights_only=True
+            OfflineRepBSDE(**settings), slide(), ckpt_path=tmp_path / f"{step}.ckpt", weights_only=True
         )
         torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
 
@@ -108,6 +117,8 @@ def test_a_log_that_terminates_needs_its_rule(slide):
         {"elites": 8},
         {"penalty": -1},
         {"gamma": 1},
+        {"cloning": -1},
+        {"early_share": 2},
         {"real_share": 2},
         {"rollout_every": 0},
         {"model_steps": 0},

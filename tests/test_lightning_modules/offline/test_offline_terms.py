@@ -2,10 +2,14 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 
+from datamodules.log import Log
+from datamodules.problem import Problem
 from lightning_modules.offline.actor import Actor
+from lightning_modules.offline.diagnostics import rollout_figures
 from lightning_modules.offline.elites import PenalisedModel
 from lightning_modules.offline.mopo import MOPO
 from lightning_modules.offline.repb_sde import OfflineRepBSDE, ipm
@@ -133,6 +137,70 @@ def test_the_critics_learn_from_the_bellman_error_alone(slide):
     method.sac_loss(states, actions, rewards, states, ended).backward()
     torch.testing.assert_close([weight.grad for weight in method.critics.parameters()], list(expected))
     assert not torch.allclose(values[0], values[1])
+
+
+def episodes(rewards, length, terminated=True):
+    """Return a problem with an episode for each reward, which it earns at every step."""
+    steps = len(rewards) * length
+    states = np.linspace(-1, 1, steps + 1, dtype=np.float32)[:, None]
+    columns = states[:-1], states[1:], np.repeat(rewards, length), [length] * len(rewards)
+    log = Log.from_steps(*columns, [terminated] * len(rewards), next_observations=states[1:])
+    return Problem(log, termination=lambda states: states[:, 0] > 9)
+
+
+def critics_target(method, reward, ended):
+    """Return the target of critics that give 0, from the gradient of their last bias."""
+    for critics in (method.critics, method.targets):
+        for weight in critics.network.last.parameters():
+            weight.data.zero_()
+    states = torch.zeros(2000, 1)
+    rewards, ended = torch.full((2000,), reward), torch.full((2000,), ended)
+    method.sac_loss(states, states, rewards, states, ended).backward()
+    return -method.critics.network.last.bias.grad[0].item() / method.critics.unit
+
+
+@pytest.mark.parametrize(
+    ("floor", "rewards", "expected"),
+    [(False, [1.0, 2.0], -9), (True, [1.0, 2.0], 0), (True, [-2.0, 2.0], -3.5)],
+)
+def test_the_floor_is_the_logs_lowest_return_to_go_or_0(floor, rewards, expected):
+    method = ready(PenalisedSAC(**SMALL, floor=floor, gamma=0.5), episodes(rewards, 3))
+    assert critics_target(method, -9.0, ended=True) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("soft", [False, True])
+def test_only_a_soft_target_counts_the_entropy(soft):
+    method = ready(PenalisedSAC(**SMALL, soft_target=soft, gamma=0.5), episodes([1.0, 2.0], 3))
+    method.actor.layers[-1].weight.data.zero_()
+    method.actor.layers[-1].bias.data.copy_(torch.tensor([0.0, -5.0]))
+    entropy = math.log(2 * math.pi * math.e) / 2 - 5
+    assert critics_target(method, 1.0, ended=False) == pytest.approx(
+        1 + soft * 0.5 * math.e * entropy, abs=0.1
+    )
+
+
+def test_cloning_weighs_a_step_by_the_rank_of_its_episode():
+    method = ready(PenalisedSAC(**SMALL), episodes([5.0, -1.0], 2))
+    assert method.cloning_weights.tolist() == [(3.5 / 4) ** 2] * 2 + [(1.5 / 4) ** 2] * 2
+
+
+def test_early_steps_take_their_share():
+    method = ready(PenalisedSAC(**SMALL, early_share=0.25), episodes([1.0, 2.0], 1000))
+    times = method.problem.data.times[method.with_early(torch.full((20_000,), 999))]
+    assert (times == 999).sum() == 15_000
+    assert times[times < 999].float().mean().item() == pytest.approx(0.98 / 0.02, rel=0.05)
+
+
+def test_the_figures_tell_the_reward_from_its_penalty_and_see_rollouts_stray(slide):
+    method = ready(MOPO(**SMALL, members=1, elites=1), slide())
+    figures = {}
+    for change in (0.0, 1.5):
+        set_outputs(method.model, [[2.0, change]], [[4e-3, 3e-3]])
+        figures[change] = rollout_figures(PenalisedModel(method.model, 1000), imagined(method, 500, 1, 1000))
+    near, far = figures.values()
+    assert [near[name].item() for name in ("reward", "endings")] == pytest.approx([2, 0], abs=0.01)
+    assert near["penalty"].item() == pytest.approx(1000 * math.sqrt(25e-6 + 2 * math.exp(-12)), rel=0.01)
+    assert near["distance"] < 4 and far["distance"] > 100
 
 
 def test_the_balanced_model_leaves_the_first_policy_alone(slide):

@@ -68,6 +68,10 @@ def test_fit_then_test_scores_the_saved_policy(method, small_task, tmp_path):
     logged, returns = scalars(tmp_path / "tensorboard"), Returns(load_task(small_task))
     mean = returns.final(read_policy_file(tmp_path / "policy.safetensors"), seed=0).mean()
     assert len(logged["train/return"]) == 3
+    for whole, discounted in zip(logged["train/return"], logged["train/discounted_return"], strict=True):
+        assert whole < discounted < 0.9**9 * whole  # ten rewards, all negative
+    figures = {tag.partition("/")[2] for tag in logged} & {"start_value", "reward", "penalty", "distance"}
+    assert len(figures) == 4 * (method != "bc")
     assert logged["test/return"] == pytest.approx([mean])
     assert logged["test/normalised_score"] == pytest.approx([returns.scale.score(mean)], rel=1e-5)
 
@@ -81,7 +85,7 @@ def test_a_discrete_task_is_refused(capsys, tmp_path):
 
 
 def test_cells_share_stages_and_publish_their_rows(small_task, tmp_path):
-    arguments = [f"tasks=[{small_task}]", "estimators=[repb_sde,rp,base]"]
+    arguments = [f"tasks=[{small_task}]", "estimators=[repb_sde,rp,base]", "seeds=[0]"]
     arguments += [f"settings.{name}={TINY}" for name in ("repb_sde", "rp", "base")]
     suite = load_suite("offline-rl", arguments)
     cells = plan(suite, "offline-rl", arguments, tmp_path)
@@ -89,7 +93,7 @@ def test_cells_share_stages_and_publish_their_rows(small_task, tmp_path):
     fitted = sorted(path.name.partition("-")[0] for path in (tmp_path / "stages").glob("*.ckpt"))
     assert fitted == ["BalancedEnsemble", "EliteEnsemble", "OfflineRepBSDE", "PenalisedSAC", "PenalisedSAC"]
     assert [[step for step, _ in row["curve"]] for row in rows] == [[0, 2, 4]] * 3
-    assert [row["alpha_policy"] for row in rows] == [1.0, None, None]
+    assert [row["alpha_policy"] for row in rows] == [10.0, None, None]
 
     rows += experiment.failed_rows(replace(cells[1], seed=1), "It broke.")
     experiment.publish(json.loads(json.dumps(rows)), suite, tmp_path)
@@ -113,6 +117,23 @@ def test_in_each_suite_repb_sde_starts_from_rp(name, profile):
         balanced = [each for each in methods.values() if hasattr(each, "alpha_model")]
         assert {identity(each.model.stages["first"]) for each in balanced} == {identity(methods["rp"])}
         assert len(set(map(identity, methods.values()))) == len(methods)
+
+
+def test_the_methods_share_one_recipe():
+    recipes = [
+        make(name, {}, experiment.METHOD, "offline").settings for name in ("base", "rp", "mopo", "repb_sde")
+    ]
+    assert {name for each in recipes for name in recipes[0] if each[name] != recipes[0][name]} == {"penalty"}
+
+
+@pytest.mark.parametrize("name", ["offline-rl", "offline-rl-sweep"])
+def test_the_papers_profile_has_none_of_our_departures(name):
+    suite = load_suite(name, ["profile=paper"])
+    published = {"floor": False, "cloning": 0, "early_share": 0, "soft_target": True, "optimiser": "adam"}
+    published |= {"entropy_per_action": -1, "real_share": 0.05, "members": 7, "elites": 5, "rounds_kept": 5}
+    for each in set(suite.estimators) - {"bc"}:
+        source, settings = suite.variants.get(each, each), suite.settings_for(each, "walker2d")
+        assert published.items() <= make(source, settings, experiment.METHOD, "offline").settings.items()
 
 
 @pytest.mark.parametrize(
