@@ -17,6 +17,7 @@ COMMANDS = {
     "run": "run a benchmark suite, then rank its estimators",
     "leaderboard": "merge result folders and rank again",
     "evaluate": "estimate your own policies' values from your own log",
+    "learn": "learn policies from your own log, and choose one with no simulator",
     "inspect": "say what a log holds, and what looks wrong in it",
     "list": "list the suites, tasks and estimators",
     "collect": "generate a task's log",

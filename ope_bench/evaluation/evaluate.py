@@ -152,12 +152,17 @@ def evaluate(
 def _methods(names: Sequence[str], settings: Mapping[str, Mapping[str, Any]]) -> dict[str, Estimator]:
     if not names or not all(isinstance(name, str) for name in names):
         raise InputError(f"estimators is {names!r}. Give a list of names, such as ['fqe', 'model'].")
+    check_settings(settings, names)
+    return {name: make(name, settings.get(name, {}), Estimator) for name in names}
+
+
+def check_settings(settings: Mapping[str, Mapping[str, Any]], names: Sequence[str]) -> None:
+    """Refuse settings that are not grouped under one of these names."""
     for name, own in settings.items():
         if name not in names:
             raise unknown("estimator under 'settings'", name, names)
         if not isinstance(own, Mapping):
             raise InputError(f"settings.{name} is {own!r}. Name a setting, as in settings.{name}.steps=1000.")
-    return {name: make(name, settings.get(name, {}), Estimator) for name in names}
 
 
 def _reply(pipeline: Pipeline, name: str, method: Estimator, questions: Questions) -> Reply:

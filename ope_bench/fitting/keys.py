@@ -46,7 +46,7 @@ def policy_free_key(stage: Stage) -> str | None:
     facts = [identity(stage, every_stage=True), steps, problem.seed, problem.spec.has_ending_rule]
     if any(map(_user_code, stages)):  # ours are tested to read none of these
         facts += [problem.gamma, problem.horizon, rule_endings(problem)]
-    return digest([*facts, _log_hash(_without_memories(problem))])
+    return digest([*facts, log_hash(_without_memories(problem))])
 
 
 def rule_endings(problem: Problem) -> list | None:
@@ -95,7 +95,7 @@ def _without_memories(problem: Problem) -> Log:
     return replace(log, observations=log.observations[:, : layout.markov_size]) if layout.remembering else log
 
 
-def _log_hash(log: Log) -> str:
+def log_hash(log: Log) -> str:
     """Hash every array in its order. `Log.fingerprint` leaves out the order and the endings."""
     hasher = hashlib.sha256(repr(log.action_space).encode())
     for field in fields(log):
