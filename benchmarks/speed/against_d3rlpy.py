@@ -97,7 +97,7 @@ def d3rlpy_checks(known: problems.Known, seed: int, settings: dict[str, Any]) ->
     script = Path(__file__).with_name("d3rlpy_fqe.py")
     with tempfile.TemporaryDirectory() as scratch:
         np.savez(problem := Path(scratch, "problem.npz"), seed=seed, **_arrays(known))
-        line = [_d3rlpy_python(), "-P", script, problem, json.dumps(settings)]
+        line = [d3rlpy_python(), "-P", script, problem, json.dumps(settings)]
         with (
             (errors := Path(scratch, "errors.txt")).open("w") as stderr,
             subprocess.Popen(line, env=ONE_THREAD, stdout=subprocess.PIPE, stderr=stderr) as process,
@@ -127,7 +127,7 @@ def _arrays(known: problems.Known) -> dict[str, Any]:
     }
 
 
-def _d3rlpy_python() -> Path:
+def d3rlpy_python() -> Path:
     """d3rlpy pins another Gymnasium. Its environment gets the torch that ours has."""
     python, ready = ENVIRONMENT / "bin" / "python", ENVIRONMENT / "ready"
     if not ready.exists():
