@@ -126,6 +126,19 @@ class Problem(LightningDataModule):
         problem.data.rewards = torch.tensor(problem.log.rewards).to(self.data.rewards)
         return problem
 
+    def with_states(self, states: np.ndarray, policies: Sequence[Policy], spec: Spec) -> "Problem":
+        """Return the same problem with a learned state for each observation, and policies that read those.
+
+        The choices at logged observations stay those of the real policies.
+        """
+        problem = self._without("fingerprint")
+        problem.log = replace(self.log, observations=states, policy_observations=None)
+        problem.data, problem.termination = Transitions(problem.log, self.data.rows.device), None
+        problem.spec, problem.choices, problem.start_choices = spec, self.choices, self.start_choices
+        pairs = zip(self.candidates, policies, strict=True)
+        problem.candidates = [Candidate(real.name, policy, real.space) for real, policy in pairs]
+        return problem
+
     def _without(self, *cached: str) -> "Problem":
         problem = copy.copy(self)
         problem.trainer = None
@@ -225,7 +238,7 @@ class Problem(LightningDataModule):
 
     def train_dataloader(self) -> Batches:
         rank, done = (self.trainer.global_rank, self.trainer.global_step) if self.trainer else (0, 0)
-        return Batches(self.data, self.plan, self.seed, rank, done)
+        return Batches(self.plan, self.seed, rank, done)
 
     def predict_dataloader(self) -> Any:
         """One batch, which holds every start state. Every rank gets it."""

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from datamodules.discount import total_weight
+from datamodules.images.frames import stacked_frames
 from datamodules.log import Log
 from datamodules.spaces import Discrete
 
@@ -70,6 +71,7 @@ class Spec:
     blank_flags: tuple[tuple[int, int], ...] = ()  # each column that can be blank, and the column of its flag
     has_allowed: bool = False
     reads_rewards: bool = False  # rewards go into the history, or into a policy's memory
+    stacked_frames: int = 1  # in each image, oldest first
 
     @classmethod
     def of(
@@ -107,6 +109,7 @@ class Spec:
             has_probabilities=log.log_probs is not None,
             has_policy_stream=log.policy_observations is not None,
             split_rewards=_split_rewards(log),
+            stacked_frames=stacked_frames(log.observations, rows),
         )
 
     def beyond(self, values: "Spec | None") -> "Spec":

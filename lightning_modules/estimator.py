@@ -179,12 +179,12 @@ class Estimator(Stage):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         self.fitted_on = checkpoint["ope_bench"].get("fitted_on")
-        if hasattr(self, "problem"):
+        if hasattr(self, "given_problem"):
             self._check_same_policies()
 
     def _check_same_policies(self) -> None:
         """Once it has trained, it refuses policies that act otherwise under the same names."""
-        problem = self.problem
+        problem = self.given_problem
         if self.fitted_on is None or not any(stage.steps_done for stage in self.all_stages()):
             probes = problem.data.policy_observations[problem.data.start_rows[:8]].cpu()
             choices = choices_at(problem.candidates, probes, draws=1, seed=0)
@@ -241,7 +241,7 @@ class Estimator(Stage):
             for stage in self.all_stages()
             if stage.is_needed and stage.steps_done < (default := stage.default_steps())
         ]
-        if self.fitted_on is not None and self.fitted_on["log"] != self.problem.log.fingerprint:
+        if self.fitted_on is not None and self.fitted_on["log"] != self.given_problem.log.fingerprint:
             warnings.insert(0, Finding("another_log"))
         return warnings
 

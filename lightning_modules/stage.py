@@ -3,14 +3,14 @@
 import math
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from datamodules.batches.seeding import reseed, seeded
-from datamodules.batches.transitions import Batch, Phase
+from datamodules.batches.transitions import Batch, Phase, Transitions
 from datamodules.errors import InputError
 from datamodules.problem import Problem
 from datamodules.spec import Spec
@@ -36,6 +36,14 @@ def is_built_in(kind: type) -> bool:
     return kind.__module__.startswith("lightning_modules.")
 
 
+class Source(Protocol):
+    """An earlier stage that remakes the problem for later ones, such as a state learned from images."""
+
+    def spec_for(self, spec: Spec) -> Spec: ...
+
+    def problem_for(self, problem: Problem) -> Problem: ...
+
+
 class Stage(RemembersArguments, LightningModule):
     """One thing that is fitted on a problem, such as a Q-function or a dynamics model.
 
@@ -49,8 +57,9 @@ class Stage(RemembersArguments, LightningModule):
         learning_rate: Adam's peak rate.
     """
 
-    problem: Problem
-    spec: Spec
+    given_problem: Problem
+    spec: Spec  # of `problem`
+    state_source: Source | None = None
     is_needed = True  # a stage that relies on this one may find that it can do without
     depends_on_policies = True  # if not, its fit is reused whatever the policies
     stable_name = "Stage"  # in its hashes and seeds: the class's first name. Not inherited
@@ -130,6 +139,15 @@ class Stage(RemembersArguments, LightningModule):
 
     # Binding to a problem
 
+    @property
+    def problem(self) -> Problem:
+        """The problem that it works on: the given one, unless its `state_source` remakes that."""
+        return self.state_source.problem_for(self.given_problem) if self.state_source else self.given_problem
+
+    @problem.setter
+    def problem(self, problem: Problem) -> None:
+        self.given_problem = problem
+
     def all_stages(self) -> Iterator["Stage"]:
         """Yield the stages that it relies on, then itself."""
         for stage in self.stages.values():
@@ -147,9 +165,13 @@ class Stage(RemembersArguments, LightningModule):
                 stage.load_state_dict(checkpoint["state_dict"])
         for stage in self.all_stages():
             if hasattr(stage, "spec"):
-                _check_same_problem(stage.spec, problem.spec)
+                _check_same_problem(stage._given_spec, problem.spec)
             else:
-                stage._build_for(problem.spec, problem.seed)
+                stage._build_from(problem.spec, problem.seed)
+
+    def _build_from(self, given: Spec, seed: int) -> None:
+        self._given_spec = given
+        self._build_for(self.state_source.spec_for(given) if self.state_source else given, seed)
 
     def _build_for(self, spec: Spec, seed: int) -> None:
         self.spec, self._weights_seed = spec, seed
@@ -160,9 +182,9 @@ class Stage(RemembersArguments, LightningModule):
         """Build the networks as they were when a checkpoint was saved."""
         spec = Spec.from_dict(saved["spec"])
         for stage in self.all_stages():
-            if hasattr(stage, "problem"):
-                _check_same_problem(spec, stage.problem.spec)
-            stage._build_for(spec, saved.get("seed", 0))
+            if hasattr(stage, "given_problem"):
+                _check_same_problem(spec, stage.given_problem.spec)
+            stage._build_from(spec, saved.get("seed", 0))
         self._unloaded = None
 
     def wanted_steps(self) -> int:
@@ -194,7 +216,7 @@ class Stage(RemembersArguments, LightningModule):
 
     def on_fit_start(self) -> None:
         epochs, steps = self.trainer.max_epochs or 0, self.trainer.max_steps
-        self.problem.plan = self.plan(steps)
+        self.given_problem.plan = self.plan(steps)
         if steps < 0 and epochs > 1 and epochs != _UNSET_EPOCHS:
             planned = sum(stage.steps_planned for stage in self.all_stages())
             warnings.warn(
@@ -213,7 +235,12 @@ class Stage(RemembersArguments, LightningModule):
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = group["peak"] * factor
         reseed(
-            batch.steps.device, self.problem.seed, self.global_rank, stage.purpose, "noise", stage.steps_done
+            batch.steps.device,
+            self.given_problem.seed,
+            self.global_rank,
+            stage.purpose,
+            "noise",
+            stage.steps_done,
         )
         stage.before_step()
         loss = stage.loss(batch)
@@ -241,7 +268,10 @@ class Stage(RemembersArguments, LightningModule):
         scale = max_steps / sum(wanted) if max_steps >= 0 and any(wanted) else 1.0
         for index, stage in enumerate(stages):
             stage.steps_planned = round(sum(wanted[: index + 1]) * scale) - round(sum(wanted[:index]) * scale)
-        return [Phase(range(s.steps_done, s.steps_planned), s.batch_size, s.purpose) for s in stages]
+        return [Phase(range(s.steps_done, s.steps_planned), s.batch_size, s.purpose, s._data) for s in stages]
+
+    def _data(self) -> Transitions:
+        return self.problem.data
 
     @property
     def purpose(self) -> str:
@@ -251,7 +281,7 @@ class Stage(RemembersArguments, LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["ope_bench"] = {
             "format": CHECKPOINT_FORMAT,
-            "spec": self.spec.to_dict(),
+            "spec": self._given_spec.to_dict(),
             "seed": self._weights_seed,
             "steps_done": [stage.steps_done for stage in self.all_stages()],
         }
@@ -281,7 +311,7 @@ class Stage(RemembersArguments, LightningModule):
         try:
             self._rebuild(saved)
         except AttributeError:  # `build` reads `self.problem`, so `attach` finishes the loading
-            if hasattr(self, "problem"):
+            if hasattr(self, "given_problem"):
                 raise
             self._unloaded = checkpoint
         stages = list(self.all_stages())

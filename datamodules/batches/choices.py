@@ -37,4 +37,6 @@ def affordable_draws(candidates: list[Candidate], observations: Pool, has_images
     if isinstance(space, Discrete) or all(each.is_deterministic(observations[:2]) for each in candidates):
         return 1
     most = MAX_NUMBERS // (len(candidates) * space.size)
-    return max(1, min(MAX_DRAWS, (min(most, MAX_ON_IMAGES) if has_images else most) // len(observations)))
+    if has_images:  # a policy's clone learns its noise from two draws
+        return max(2, min(MAX_DRAWS, min(most, MAX_ON_IMAGES) // len(observations)))
+    return max(1, min(MAX_DRAWS, most // len(observations)))

@@ -1,7 +1,7 @@
 """A log's steps as tensors on one device, and seeded batches of them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -116,22 +116,23 @@ class Phase(NamedTuple):
     steps: range
     batch_size: int
     purpose: str  # mixed into the seed
+    data: Callable[[], Transitions]  # asked when the phase begins, as it may be made by those before
 
 
 class Batches:
     """Random batches, each a function of (seed, rank, purpose, step), so a resumed fit sees the same ones."""
 
-    def __init__(self, data: Transitions, plan: Sequence[Phase], seed: int, rank: int, done: int) -> None:
-        self.data, self.plan, self.seed, self.rank, self.done = data, plan, seed, rank, done
+    def __init__(self, plan: Sequence[Phase], seed: int, rank: int, done: int) -> None:
+        self.plan, self.seed, self.rank, self.done = plan, seed, rank, done
 
     def __len__(self) -> int:
         return self.done + sum(len(phase.steps) for phase in self.plan)  # Lightning resumes its count
 
     def __iter__(self) -> Iterator[Batch]:
-        usable = self.data.usable
-        generator = torch.Generator(usable.device)
-        for steps, batch_size, purpose in self.plan:
+        for steps, batch_size, purpose, find_data in filter(lambda phase: phase.steps, self.plan):
+            usable = (data := find_data()).usable
+            generator = torch.Generator(usable.device)
             for step in steps:
                 generator.manual_seed(mix(self.seed, self.rank, purpose, step))
                 picks = torch.randint(len(usable), (batch_size,), generator=generator, device=usable.device)
-                yield self.data[usable.index_select(0, picks)]
+                yield data[usable.index_select(0, picks)]

@@ -29,7 +29,10 @@ _WARNINGS = {
     "ending_rule_disagrees": (
         "The ending rule disagrees with the log on {steps:,} steps; the log has {endings:,} endings."
     ),
-    # Dreamer
+    "ending_rule_needs_vectors": (
+        "The ending rule is not used: it reads images, which this model does not draw. Endings were learned."
+    ),
+    # Dreamer, and the clones on a latent state
     "poor_world_model": (
         "Given logged actions, the world model explains only {explained:.0%} of the variance of "
         "{length:d}-step returns. It is a poor model, unless they are mostly chance."

@@ -76,6 +76,14 @@ def are_images(observations: Any) -> bool:
     return observations.dtype == np.uint8 and len(observations.shape) > 2
 
 
+def stacked_frames(observations: Observations, rows: np.ndarray) -> int:
+    """Return how many frames in time each image stacks, if the step from each of `rows` drops the oldest."""
+    if not isinstance(observations, Frames):
+        return 1
+    numbers = observations.numbers
+    return numbers.shape[1] if (numbers[rows, 1:] == numbers[rows + 1, :-1]).all() else 1
+
+
 def block_rows(shape: Sequence[int]) -> int:
     return max(1, BLOCK_BYTES // math.prod(shape[1:]))
 

@@ -15,8 +15,10 @@ from lightning_modules.auto.ensemble import Rollouts
 from lightning_modules.auto.importance_weights import from_weights
 from lightning_modules.auto.matching import Matcher
 from lightning_modules.auto.residuals import Bias
+from lightning_modules.estimators.behaviour import logger_returns
 from lightning_modules.estimators.doubly_robust import WDR
 from lightning_modules.estimators.fqe import FQE
+from lightning_modules.latent.state import LatentState
 from lightning_modules.representation.bcrl import BCRL
 from lightning_modules.world_models.endings import follows_rule
 from lightning_modules.world_models.table import TabularMdp
@@ -86,6 +88,16 @@ def with_model(rollouts: Rollouts, fqe: FQE) -> Blend:
         answer = answer.widened(answer.values * uncovered * tuning.UNKNOWN_SHARE, "endings", seed)
     unfinished = tuple(summary.unfinished for summary in rollouts.summaries)
     return Blend(answer, {"model": model, "fqe": q}, widened_q, uncovered, outside, unfinished, rollouts)
+
+
+def with_clones(blend: Blend, latent: LatentState) -> Blend:
+    """Widen by what a state from images misses, which the refits share. The clones' errors show it."""
+    problem = latent.problem
+    at_stake = (
+        blend.answer.values - logger_returns(problem, tuning.LATE_STEPS).mean()
+    ).abs() + problem.spec.returns_to_go.std
+    amounts = tuning.CLONE_ERROR * latent.gaps() * at_stake
+    return replace(blend, answer=blend.answer.widened(amounts, "clones", problem.seed))
 
 
 def without_model(fqe: FQE, bcrl: BCRL) -> Blend:

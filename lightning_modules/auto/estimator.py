@@ -3,13 +3,22 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from datamodules.findings import Finding
+from datamodules.spec import Spec
 from lightning_modules.auto import tuning
-from lightning_modules.auto.blend import Blend, with_counts, with_model, with_weights, without_model
+from lightning_modules.auto.blend import (
+    Blend,
+    with_clones,
+    with_counts,
+    with_model,
+    with_weights,
+    without_model,
+)
 from lightning_modules.auto.ensemble import Ensemble, Rollouts
 from lightning_modules.auto.explanation import explain
 from lightning_modules.auto.logger import logger_values
@@ -17,6 +26,8 @@ from lightning_modules.auto.trust import findings_about, trust_of
 from lightning_modules.estimator import Estimate, Estimator, Part
 from lightning_modules.estimators.doubly_robust import WDR
 from lightning_modules.estimators.fqe import FQE
+from lightning_modules.latent.state import LatentState
+from lightning_modules.nn.encoders import has_images
 from lightning_modules.representation.bcrl import BCRL
 from lightning_modules.stage import Stage, require
 from lightning_modules.world_models.side_models import SideModels
@@ -27,6 +38,7 @@ class Auto(Estimator):
 
     Args:
         effort: Trades time for accuracy. The time is about in proportion to it.
+        latent: Learn a state from images, and go on as on vectors. If not, blend FQE and BCRL on the pixels.
     """
 
     uses_ending_rule = True
@@ -35,7 +47,7 @@ class Auto(Estimator):
     _judges_the_log_itself = True
     other_rewards: tuple[Callable[..., Tensor], ...] = ()  # that its rollouts sum too
 
-    def __init__(self, effort: float = 1.0) -> None:
+    def __init__(self, effort: float = 1.0, latent: bool = True) -> None:
         super().__init__()
         require(tuning.MIN_EFFORT <= effort <= 100, "effort", effort, "a number from 0.01 to 100")
         self.save_hyperparameters()
@@ -44,6 +56,11 @@ class Auto(Estimator):
         self.stages["ensemble"] = Ensemble.from_settings({"effort": effort})
         self.stages["bcrl"] = BCRL.from_settings({})
         self.stages["wdr"] = WDR.from_settings({})
+        LatentState.add_to(self).encoder.is_enabled = latent
+
+    @property
+    def latent(self) -> LatentState:
+        return self.stage("latent", LatentState)
 
     @property
     def q(self) -> FQE:
@@ -67,7 +84,7 @@ class Auto(Estimator):
             stage.is_needed = self.has_model
         bcrl.is_needed = not (self.has_model or self.q.is_exact)
         self.stage("wdr", WDR).stage("logger", Stage).is_needed = False  # only logged probabilities count
-        for part in (self.q, bcrl) if self.effort != 1 else ():
+        for part in (self.latent.encoder, self.q, bcrl) if self.effort != 1 else ():
             part.steps = part.hparams["steps"] = math.ceil(self.effort * part.default_steps()) or None
 
     def values(self) -> tuple[Tensor, list[list[str]]]:
@@ -77,12 +94,13 @@ class Auto(Estimator):
             blend = with_counts(self.problem, self.effort)
         elif self.has_model:
             blend = with_model(self.rollouts(), self.q)
+            blend = with_clones(blend, self.latent) if self.latent.is_used else blend
             shared = self.sides.endings.warnings()
         else:
             blend = without_model(self.q, bcrl)
             shared = [Finding("ending_rule_unused")] if self.spec.has_ending_rule else []
         self.blend = with_weights(blend, self.stage("wdr", WDR))
-        answer, warnings = self.blend.answer, [list(shared) for _ in self.spec.policies]
+        answer, warnings = self.blend.answer, [shared + own for own in self.latent.warnings()]
         for name, part in (("fqe", self.q), ("bcrl", bcrl)):
             if name in answer.shares and (matters := answer.shares[name] > tuning.MIN_WEIGHT_TO_WARN).any():
                 for own, theirs, counts in zip(warnings, part.values()[1], matters, strict=True):
@@ -101,7 +119,13 @@ class Auto(Estimator):
         ]
 
     def explanation(self) -> list[str]:
-        return explain(self.blend) if hasattr(self, "blend") else []
+        return self.latent.explanation() + explain(self.blend) if hasattr(self, "blend") else []
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        is_from_before_the_setting = "latent" not in checkpoint["hyper_parameters"]
+        if is_from_before_the_setting and has_images(Spec.from_dict(checkpoint["ope_bench"]["spec"])):
+            self.latent.encoder.is_enabled = self.hparams["latent"] = False
+        super().on_load_checkpoint(checkpoint)
 
     def completed(self, estimate: Estimate, policy: int, blend: Blend) -> Estimate:
         """Add the blend's findings, trust, draws and parts to one policy's estimate."""

@@ -16,7 +16,7 @@ from lightning_modules.estimators.weights import FEW_EPISODES, sizes_and_means, 
 def from_weights(wdr: WDR, q: Component) -> Component | None:
     """Correct `q` by importance weights, and keep q's error for the steps that the weights do not reach."""
     problem, log = wdr.problem, wdr.problem.log
-    known = true_weights(problem)
+    known = true_weights(wdr.given_problem)  # of the real policies, not of their clones
     if not known:
         return None
     weights = torch.stack(

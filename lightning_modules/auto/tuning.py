@@ -35,6 +35,7 @@ MODEL_GAP_SHARE = 0.2  # of an unexplained gap counts against the model, and all
 COVERED_UP_TO = 0.2  # with this share of uncovered steps, Q is no check on the model at all
 UNCOVERED_REWARD_ERROR = 0.25  # of the rewards' scale for an uncovered step; one out of range has all of it
 UNKNOWN_SHARE = 0.5  # of a value or reward is at stake where an ending or a second method is unknown
+CLONE_ERROR = 0.5  # of a value's distance from the logger's, for each unit by which the policy's clone strays
 
 # Importance weights
 WEIGHT_SIGMAS = 2.5  # they overrule a fit only beyond this much of their noise, which has heavy tails

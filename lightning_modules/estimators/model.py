@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from inspect import signature
 from itertools import repeat
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,6 +16,7 @@ from datamodules.policies.candidate import Candidate
 from datamodules.problem import Problem
 from lightning_modules.estimator import Estimator
 from lightning_modules.estimators.fqe import values_at_starts
+from lightning_modules.latent.state import LatentState
 from lightning_modules.nn.networks import copy_members
 from lightning_modules.stage import require
 from lightning_modules.world_models.dynamics import Dynamics, Optimiser
@@ -44,7 +46,7 @@ class ModelBased(Estimator):
         return repeat(self.world_model(), len(self.spec.policies))
 
     def refusal(self, problem: Problem, candidate: Candidate) -> str | None:
-        if problem.data.has_policy_stream:
+        if problem.data.has_policy_stream and not (self.takes_images and problem.log.has_images):
             return Finding("second_stream_not_modelled")
         return super().refusal(problem, candidate)
 
@@ -95,9 +97,11 @@ class Model(ModelBased):
         rollouts: For each policy. By default as many as take 300,000 steps, or 100,000 on wide
             observations, and at least 256. With more than 16 policies, those thin out as their weight falls.
         exact_tables: Model a log of few states and actions by its counts, with no network.
+        latent: For a log of images, settings of the `StateEncoder`, whose states the model then predicts.
     """
 
     uses_ending_rule = True
+    takes_images = True
     depends_on_policies = False
     progress_checks = 3
 
@@ -115,6 +119,7 @@ class Model(ModelBased):
         exact_tables: bool = True,
         optimiser: Optimiser = "soap",
         early_stopping: bool = True,
+        latent: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(settling_steps, batch_size, learning_rate / (10 if optimiser == "adam" else 50))
         require(rollouts is None or rollouts >= 1, "rollouts", rollouts, "1 or more")
@@ -123,6 +128,11 @@ class Model(ModelBased):
         shared = signature(Dynamics).parameters
         SideModels.add_to(self)
         self.stages["dynamics"] = Dynamics.from_settings({name: self.hparams[name] for name in shared})
+        LatentState.add_to(self, latent).encoder.is_enabled = self.takes_images
+
+    @property
+    def latent(self) -> LatentState:
+        return self.stage("latent", LatentState)
 
     @property
     def dynamics(self) -> Dynamics:
@@ -162,6 +172,7 @@ class Model(ModelBased):
         )
 
     def _values_at(self, starts: Tensor) -> Tensor:
+        starts = self.latent.first_states(starts)
         if self.is_exact:
             return values_at_starts(TabularQ(self.problem), self.problem, starts)
         if self._is_solvable:
@@ -177,7 +188,12 @@ class Model(ModelBased):
                 shared for _ in self.spec.policies
             ]
         values, warnings = super().values()
-        return values, [shared + own for own in warnings]
+        return values, [
+            shared + own + more for own, more in zip(warnings, self.latent.warnings(), strict=True)
+        ]
+
+    def explanation(self) -> list[str]:
+        return self.latent.explanation()
 
     def world_models(self) -> Iterator[Simulation]:
         size, model, sides = self.dynamics.ensemble, self.dynamics.model, SideModels.of(self)

@@ -33,6 +33,7 @@ class RepBM(Model):
         step_batch_size: Episodes in a batch. A time step that fewer episodes reach is left out.
     """
 
+    takes_images = False  # it needs a deterministic policy, which a clone is not
     depends_on_policies = True
 
     def __init__(

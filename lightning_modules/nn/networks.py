@@ -63,6 +63,14 @@ class StackedMlp(nn.Module):
             x = activation(layer(x))
         return self.last(x)
 
+    def of_member(self, x: Tensor, member: int) -> Tensor:
+        """Run one member alone, from (batch, inputs) to (batch, outputs)."""
+        for layer, activation in zip([*self.hidden, self.last], [*self.activations, None], strict=True):
+            weight, bias = layer.parameters()
+            x = torch.addmm(bias[member], x, weight[member])
+            x = activation(x) if activation else x
+        return x
+
 
 @torch.no_grad()
 def move_towards(target: nn.Module, source: nn.Module, rate: float) -> None:

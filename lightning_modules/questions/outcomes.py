@@ -147,7 +147,7 @@ class RevaluingAuto(Revaluing, Auto):
 
 def dynamics_of(estimator: Estimator) -> list[Stage]:
     """Return the stages of an attached estimator that model the dynamics, if other rewards can share them."""
-    if any(estimator.refusals(estimator.problem)):
+    if estimator.given_problem.log.has_images or any(estimator.refusals(estimator.problem)):
         return []
     if type(estimator).values is Model.values and isinstance(estimator, Model):
         return [] if estimator.is_exact else [estimator]

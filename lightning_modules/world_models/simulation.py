@@ -7,6 +7,7 @@ from datamodules.problem import Problem
 from lightning_modules.world_models.constraints import Constraints
 from lightning_modules.world_models.dynamics_network import DynamicsNetwork, Prediction
 from lightning_modules.world_models.endings import follows_rule
+from lightning_modules.world_models.linear_rewards import LinearRewards
 from lightning_modules.world_models.noise import Noise
 from lightning_modules.world_models.rollouts import Transition, WorldModel
 from lightning_modules.world_models.side_models import SideModels
@@ -42,7 +43,8 @@ class Simulation(WorldModel):
         self.model, self.sides, self.problem, self.features = model, sides, problem, model.arrival
         logged = self._values(problem.data.observations[:])
         self.is_whole, self.limits = (logged % 1 == 0).all(dim=0), limits_of(logged.float())
-        self.noise = Noise(model, problem)
+        self.noise, self.linear_rewards = Noise(model, problem), LinearRewards(model, problem)
+        self.reward_limits = limits_of(problem.data.rewards[:, None])
         # A history holds the observation's changes, which magnify any departure from the constraints.
         self.constraints = Constraints(logged, model.continuous) if problem.history else None
 
@@ -53,6 +55,12 @@ class Simulation(WorldModel):
         if not flat.isfinite().all():
             raise FloatingPointError("The dynamics model diverged.")
         rewards, earned = self._rewards(observations, actions, predicted), None
+        if (
+            self.linear_rewards.holds
+        ):  # it speaks only beyond the logged rewards, to which the network is held
+            linear = self.linear_rewards(observations, actions, flat.clamp(*self.limits))[:, None]
+            linear = linear.clamp(*self.reward_limits)
+            rewards = rewards.where(linear == self.model.reward_scale.clip(linear), linear)
         if self.problem.states.is_trivial:
             unclamped, following = self._shaped(flat), self._shaped(flat.clamp(*self.limits))
         else:

@@ -9,7 +9,7 @@ import torch
 from datamodules.batches.seeding import seeded
 from datamodules.files.text import amount, listed, printable
 from lightning_modules.estimator import Estimator
-from lightning_modules.stage import is_built_in
+from lightning_modules.stage import Stage, is_built_in
 from ope_bench.fitting.pipeline import Pipeline
 
 progress = logging.getLogger("ope_bench")
@@ -30,9 +30,11 @@ def preview(pipeline: Pipeline, blank: Estimator) -> None:
     first = next((stage for stage in stages if isinstance(stage, Estimator) and stage is not method), None)
     if first is None or not is_built_in(type(method)):
         return
+    if isinstance(first.state_source, Stage):
+        pipeline.fit(first.state_source)
     pipeline.fit(first)
     with torch.no_grad(), seeded(problem.seed, "estimate"):
-        by_start = first.values_from(problem.data.starts)
+        by_start = first.values_from(first.problem.data.starts)
     if by_start is not None:
         values = (by_start.double().mean(dim=1) + problem.value_offset).tolist()
         title = f"First estimate, by {type(first).__name__} alone and unchecked"

@@ -58,7 +58,7 @@ class Pipeline:
         if seconds > SECONDS_BETWEEN:
             progress.info("The fits are done. Computing the values")
         start = self.clock()
-        with fast_products(self.problem):
+        with fast_products(estimator.problem):
             return estimator.estimate(), seconds + self.clock() - start
 
     def fit(self, method: Stage, logger: Logger | None = None, callbacks: Sequence[Callback] = ()) -> float:
@@ -77,7 +77,8 @@ class Pipeline:
     def _fit_one(self, stage: Stage, logger: Logger | None, callbacks: Sequence[Callback]) -> float:
         """Load or train one stage. Once it is finished, a fit that the policies do not shape is renamed."""
         name, shared_key = stage.stable_name.rpartition(".")[2], policy_free_key(stage)
-        own_key = digest([self.key, identity(stage, every_stage=True), FIRST_RELEASE["version"]])
+        problem_key = self.key if stage.problem is self.problem else stage.problem.fingerprint
+        own_key = digest([problem_key, identity(stage, every_stage=True), FIRST_RELEASE["version"]])
         path, finished = (self.folder / f"{name}-{key}.ckpt" for key in (own_key, shared_key or own_key))
         with FileLock(finished.with_suffix(".lock")):
             for torn in self.folder.glob(f".*.{path.name}"):  # from a process that was killed as it wrote
@@ -111,7 +112,7 @@ class Pipeline:
     def _train(
         self, stage: Stage, logger: Logger | None, callbacks: list[Callback], resumed: Path | None
     ) -> None:
-        with quiet_lightning(), seeded(self.problem.seed), alone(), fast_products(self.problem):
+        with quiet_lightning(), seeded(self.problem.seed), alone(), fast_products(stage.problem):
             trainer = Trainer(
                 accelerator=self.device.type,
                 devices=1,

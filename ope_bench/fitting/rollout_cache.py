@@ -17,6 +17,8 @@ from lightning_modules.world_models.rollouts import WorldModel
 from ope_bench.fitting.cache import FitCache
 from ope_bench.fitting.keys import policy_free_key, rule_endings
 
+VERSION = 1  # raise it when the same fit gives other rollouts
+
 progress = logging.getLogger("ope_bench")
 
 
@@ -29,7 +31,7 @@ class CachedRollouts:
 
     def __init__(self, model: Model, cache: FitCache, folder: Path) -> None:
         self.cache, self.folder, problem = cache, folder, model.problem
-        self.facts = [policy_free_key(model), _rule_key(problem), problem.gamma, problem.horizon]
+        self.facts = [policy_free_key(model), _rule_key(problem), problem.gamma, problem.horizon, VERSION]
 
     def __call__(
         self, model: WorldModel, policy: Candidate, starts: Tensor, problem: Problem, thins: bool

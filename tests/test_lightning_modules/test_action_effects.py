@@ -56,7 +56,7 @@ def test_a_horizon_does_not_hide_the_actions():
 
 
 def test_autos_interval_holds_a_value_that_both_its_parts_miss():
-    (row,) = rows("auto", delayed_log(False), [pushing], GAMMA, {"effort": 0.2})
+    (row,) = rows("auto", delayed_log(False), [pushing], GAMMA, {"effort": 0.2, "latent": False})
     assert [part.value for part in row.parts] == pytest.approx([0, 0], abs=0.2)
     assert row.trust == "low"
     assert row.low < VALUE < row.high

@@ -16,6 +16,7 @@ from datamodules.policies.network import NetworkPolicy
 from datamodules.problem import Problem
 from datamodules.spaces import Discrete
 from lightning_modules import Estimator
+from lightning_modules.latent.pasts import Pasts
 from ope_bench.config import conf_files
 from ope_bench.fitting.methods import make
 from tests.known_problems import GAMMA, always, pushing
@@ -52,7 +53,7 @@ class OneDevice(TorchDispatchMode):
 def move(holder):
     """Its own tensors, and those that its first step has cached."""
     for name, held in vars(holder).items():
-        if isinstance(held, torch.Tensor | list) and name != "_hparams":
+        if isinstance(held, torch.Tensor | list | Pasts) and name != "_hparams":
             vars(holder)[name] = tree_map_only(torch.Tensor, lambda tensor: tensor.to(META), held)
         elif isinstance(held, Images):
             move(held)
@@ -78,12 +79,13 @@ def test_no_step_waits_for_the_host(name, kind):
     if any(estimator.refusals(problem)) or not stages:
         pytest.skip("it trains nothing on this log")
     for stage in stages:
-        step(stage, problem.data)
+        step(stage, stage.problem.data)
     estimator.zero_grad()
-    for holder in (problem, problem.data, *estimator.to(META).all_stages()):
+    problems = [problem, estimator.problem]
+    for holder in (*problems, *(each.data for each in problems), *estimator.to(META).all_stages()):
         move(holder)
-    with OneDevice():
-        assert all(step(stage, problem.data).is_meta for stage in stages)
+    with OneDevice():  # an encoder goes last, as its step outdates the states
+        assert all(step(stage, stage.problem.data).is_meta for stage in reversed(stages))
 
 
 @pytest.mark.parametrize("rows", [3, slice(2, 9, 3), torch.tensor([7, 0, 4]), torch.tensor([[1, 2], [9, 5]])])

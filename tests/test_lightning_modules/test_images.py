@@ -103,8 +103,7 @@ def test_evaluate_with_defaults_on_a_drqv2_folder(lamp, tmp_path, capsys):
     flags = [f"--policy={tmp_path}/lamp.py:dimming", f"--gamma={GAMMA}", *(f"--estimator={n}" for n in names)]
     assert main(["evaluate", str(lamp), *flags, "--json"]) == 0
     found = {row["estimator"]: row for row in json.loads(capsys.readouterr().out)["estimates"]}
-    assert found.pop("model")["status"] == "not_applicable"
-    assert [row["value"] for row in found.values()] == pytest.approx([DIMMING_VALUE] * 4, abs=0.1)
+    assert [row["value"] for row in found.values()] == pytest.approx([DIMMING_VALUE] * 5, abs=0.1)
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,8 @@ def test_a_log_of_vectors_is_left_to_the_models_tests():
 
 
 def test_auto_distrusts_and_widens_the_unmatched_policy():
-    still, logger = rows("auto", noise_log(12), list(policies(12).values()), GAMMA, {"effort": 0.1})
+    settings = {"effort": 0.1, "latent": False}
+    still, logger = rows("auto", noise_log(12), list(policies(12).values()), GAMMA, settings)
     assert still.trust == "low"
     assert "unmatched_actions" in found(still)
     assert still.low == 0 < still.high  # no reward is negative
