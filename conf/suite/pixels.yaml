@@ -1,9 +1,12 @@
 # BCRL's experiments: four of dm_control's tasks from pixels
 tasks: [finger_turn_hard, cheetah_run, quadruped_walk, humanoid_stand]
-datasets: [logger, mixed-best, mixed-good, mixed-fair, mixed-poor]
+datasets: [noisy, logger, mixed-best, mixed-good, mixed-fair, mixed-poor]
 later_mse: true
 ending_rules: false  # nothing ends, and a rule would make dreamer decode every frame
 estimators:
+  - auto
+  - model
+  - repb_sde
   - bcrl
   - curl
   - spr
@@ -17,22 +20,42 @@ estimators:
   - behaviour
   - bcrl_without_logdet
   - bcrl_without_completeness
+  - auto_without_pixels
+  - model_without_pixels
+  - fqe_without_pixels
+  - bcrl_without_pixels
 variants:
   bcrl_without_logdet: bcrl
   bcrl_without_completeness: bcrl
+  auto_without_pixels: auto
+  model_without_pixels: model
+  fqe_without_pixels: fqe
+  bcrl_without_pixels: bcrl
+states:  # the ceiling: what is left of an error with perfect vision
+  auto_without_pixels: simulator
+  model_without_pixels: simulator
+  fqe_without_pixels: simulator
+  bcrl_without_pixels: simulator
 only:
-  bcrl_without_logdet: &unmixed ["*/logger"]
+  auto: &unmixed ["*/noisy", "*/logger"]
+  model: *unmixed
+  repb_sde: *unmixed
+  bcrl_without_logdet: *unmixed
   bcrl_without_completeness: *unmixed
+  auto_without_pixels: *unmixed
+  model_without_pixels: *unmixed
+  fqe_without_pixels: *unmixed
+  bcrl_without_pixels: *unmixed
 settings:
   bcrl_without_logdet: {logdet_weight: 0}
   bcrl_without_completeness: {completeness_weight: 0}
 profiles:
   cpu:
     tasks:
-      - finger_turn_hard@48px@20000steps
-      - cheetah_run@48px@20000steps
-      - quadruped_walk@48px@20000steps
-      - humanoid_stand@48px@20000steps
+      - finger_turn_hard@48px@20000steps@noisy=40000steps
+      - cheetah_run@48px@20000steps@noisy=40000steps
+      - quadruped_walk@48px@20000steps@noisy=40000steps
+      - humanoid_stand@48px@20000steps@noisy=40000steps
     only:
       dreamer: *unmixed
       bestdice: *unmixed

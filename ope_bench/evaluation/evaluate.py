@@ -144,7 +144,9 @@ def evaluate(
     )
     if out is not None:
         report.save(folder)
-        write_text(folder / "report.html", to_html(page_of(report, problem, weights, spreads, logged)))
+        replays = next((reply.replays for reply in replies.values() if reply.replays), [])
+        page = page_of(report, problem, weights, spreads, logged, replays)
+        write_text(folder / "report.html", to_html(page))
         progress.info("The page is %s", folder / "report.html")
     return report
 

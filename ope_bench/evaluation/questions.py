@@ -24,6 +24,7 @@ from lightning_modules.questions.outcomes import (
     mixes_up_rewards,
     revaluing,
 )
+from lightning_modules.questions.replay import Replay, replays_of
 from lightning_modules.questions.risk import Spread
 from ope_bench.evaluation.preview import preview, show
 from ope_bench.fitting.pipeline import Pipeline
@@ -42,6 +43,7 @@ class Reply:
     explanation: list[str] = field(default_factory=list)
     spreads: dict[Hashable, dict[str, Spread]] = field(default_factory=dict)  # by question, then by policy
     spread_of: Problem | None = None  # has the rewards that the spreads are of
+    replays: list[Replay] = field(default_factory=list)
 
     @classmethod
     def failed(cls, problem: Problem, reason: Finding) -> "Reply":
@@ -86,8 +88,10 @@ class Questions:
                 reply.note(question, finding)
         for name in self.outcomes_of_the_past if method.learns_from_transitions else ():
             reply.note(name, Finding("outcome_needs_history", column=name))
-        if self.wants_spreads and any(each.value is not None for each in answers[WHOLE].estimates):
-            _add_spreads(reply, pipeline, fitted, known)
+        if any(each.value is not None for each in answers[WHOLE].estimates):
+            reply.replays = [] if known else replays_of(fitted)
+            if self.wants_spreads:
+                _add_spreads(reply, pipeline, fitted, known)
         return reply
 
 

@@ -85,7 +85,7 @@ def _initial_rows(cell: Cell, problem: Problem, truths: dict[str, TrueValue]) ->
     shared = replace(
         _blank_row(cell),
         logger_value=logger_value(problem),
-        data_hash=problem.states.logged.fingerprint[:16],
+        data_hash=getattr(problem, "whole_log", problem.states.logged).fingerprint[:16],
         task_spread=(max(values) - min(values) or None) if cell.is_mixed else None,
     )
     return {

@@ -2,7 +2,7 @@
 
 import os
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from datamodules.errors import InputError
 from datamodules.problem import Problem
@@ -23,7 +23,8 @@ class TaskDataModule(Problem):
         seed: Draws the log and seeds the training. By default, that of `seed_everything`, or 0.
         policies: The targets to evaluate. By default, all that the dataset is for.
         ending_rule: Whether model-based estimators are given the task's ending rule.
-        state: With `auto`, a test on the log decides how much of the past the estimators see.
+        state: With `auto`, a test on the log decides how much of the past the estimators see. With
+            `simulator`, they see the state behind a log's images, which shows what their vision costs.
     """
 
     def __init__(
@@ -49,7 +50,15 @@ class TaskDataModule(Problem):
             )
         rule = rule_of(task) if ending_rule else None
         log, start = task_log(task, dataset, seed), time.process_time()
-        history = history_for(state, log, seed)
+        self.whole_log = log
+        if state == "simulator":
+            if log.policy_observations is None:
+                raise InputError(
+                    f"state is 'simulator', but the log of {task.name} has no state behind its observations. "
+                    "Give auto or observation."
+                )
+            log = replace(log.as_policies_see(), policy_observations=None)
+        history = history_for("observation" if state == "simulator" else state, log, seed)
         self.state_seconds = time.process_time() - start
         horizon = task.horizon if task.finite_horizon or task.gamma == 1 else None
         super().__init__(log, chosen, task.gamma, rule, seed, horizon, history=history)

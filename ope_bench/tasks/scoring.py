@@ -42,7 +42,9 @@ def _values_from(
     estimator: Estimator, observations: np.ndarray, second: np.ndarray | None
 ) -> np.ndarray | None:
     """Return values of shape (policies, observations). `second` is the policies' own stream, if any."""
-    problem = estimator.problem
+    problem = estimator.given_problem
+    if second is not None and not problem.log.has_images:  # it sees the simulator's state
+        observations, second = second, None
     streams = [problem.states.first(torch.as_tensor(observations)).to(problem.data.starts)]
     streams += [] if second is None else [torch.as_tensor(second)]
     with seeded(problem.seed, "estimate"):
@@ -76,7 +78,7 @@ class Scoring(Callback):
         names = [estimate.policy for estimate in estimates]
         values = [math.nan if estimate.value is None else estimate.value for estimate in estimates]
         truths = [self.truths[name].value for name in names]
-        metrics = metric_collection(logger_value(estimator.problem), prefix)
+        metrics = metric_collection(logger_value(estimator.given_problem), prefix)
         metrics.update(*torch.tensor([values, truths], dtype=torch.float64))
         scores = {name: float(score) for name, score in metrics.compute().items()}
         is_last_step = step == sum(stage.steps_planned for stage in estimator.all_stages())

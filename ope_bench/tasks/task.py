@@ -127,23 +127,24 @@ def load_task(name_or_path: str) -> Task:
     """Load a shipped task, or a YAML file that holds one under `data: task:`.
 
     After the name, `@48px` sets the images' size, and `@20000steps` the steps of each logger in every log.
+    `@noisy=40000steps` sets them in that log alone.
     """
-    name, sizes = re.fullmatch(r"(?s)(.*?)((?:@\d+(?:px|steps))*)", name_or_path).groups()  # type: ignore[union-attr]
+    name, sizes = re.fullmatch(r"(?s)(.*?)((?:@\d+px|@(?:[\w-]+=)?\d+steps)*)", name_or_path).groups()  # type: ignore[union-attr]
     path = conf_files.find("task", name)
     data = conf_files.read(path).get("data")
     if not isinstance(data, dict) or "task" not in data:
         raise InputError(f"{path}: it has no key 'data.task'. Put the task's keys under 'data:' and 'task:'.")
     with reading(f"{path}, under data.task"):
         task = task_from_dict(data["task"])
-    for size, unit in re.findall(r"(\d+)([a-z]+)", sizes):
-        _resize(task, int(size), unit)
+    for dataset, size, unit in re.findall(r"@(?:([\w-]+)=)?(\d+)([a-z]+)", sizes):
+        _resize(task, int(size), unit, dataset)
     return task
 
 
-def _resize(task: Task, size: int, unit: str) -> None:
+def _resize(task: Task, size: int, unit: str, only: str) -> None:
     require(size >= 1, f"@{size}{unit}", size, "1 or more")
     if unit == "steps":
-        for dataset in task.datasets.values():
+        for dataset in [task.dataset(only)] if only else task.datasets.values():
             dataset.steps, dataset.episodes = size * len(dataset.loggers), 0
     elif task.simulator == "dm_control":
         task.options["image_size"] = size

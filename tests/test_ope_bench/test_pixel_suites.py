@@ -54,10 +54,11 @@ def test_a_profile_gives_every_estimator_the_same_encoder(profile, encoder, size
     methods = [
         make(suite.variants.get(name, name), suite.settings_for(name, "humanoid_stand"), Estimator)
         for name in suite.estimators
+        if name not in suite.states
     ]
     parts = [dict(method.stages).get("q", method) for method in methods]
     images = [(part.images.encoder, part.images.size) for part in parts if hasattr(part, "images")]
-    assert images == [(encoder, size)] * (len(methods) - 2)  # all but dreamer and behaviour
+    assert images == [(encoder, size)] * 11  # all but the models and behaviour
 
 
 def test_how_the_policies_were_trained_is_no_part_of_a_cells_key():
@@ -65,6 +66,25 @@ def test_how_the_policies_were_trained_is_no_part_of_a_cells_key():
     tasks = (task, replace(task, training=replace(task.training, steps=1)), replace(task, gamma=0.9))
     first, same, other = (problem_hashes(each, "logger", 0, ["best"], True, []) for each in tasks)
     assert first == same != other
+
+
+def test_the_noisy_log_is_no_part_of_the_other_logs_keys():
+    task = load_task("cheetah_run@20steps@noisy=40steps")
+    assert [task.datasets[name].steps for name in ("logger", "noisy", "mixed-best")] == [20, 40, 40]
+    before = replace(task, datasets={name: log for name, log in task.datasets.items() if name != "noisy"})
+    assert problem_hashes(task, "logger", 0, [], True, []) == problem_hashes(
+        before, "logger", 0, [], True, []
+    )
+
+
+def test_an_estimator_without_pixels_gets_the_state_behind_them(cheetah):
+    seen, behind = (
+        TaskDataModule(cheetah, "noisy", 0, state=state) for state in ("observation", "simulator")
+    )
+    assert np.array_equal(behind.log.observations, seen.log.policy_observations)
+    assert not behind.spec.has_policy_stream and len(behind.candidates) == 7
+    with pytest.raises(InputError):
+        TaskDataModule(load_task("lqg"), state="simulator")
 
 
 def test_a_log_for_other_targets_is_skipped(tmp_path):

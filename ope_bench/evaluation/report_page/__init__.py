@@ -1,14 +1,16 @@
 """A report as a page, for a reader from outside the field. Each section is one function."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from torch import Tensor
 
 from datamodules.files.text import listed
 from datamodules.problem import Problem
+from lightning_modules.questions.replay import Replay
 from lightning_modules.questions.risk import Spread
 from ope_bench.evaluation.report import Report
 from ope_bench.evaluation.report_page import diagnostics, questions
+from ope_bench.evaluation.report_page.images import images_section
 from ope_bench.evaluation.report_page.ranking import Ranking, ranking_section
 from ope_bench.evaluation.report_text import advice, values_table
 from ope_bench.pages.blocks import Block, Charts, Items, Page, Section, Text
@@ -20,6 +22,7 @@ def page_of(
     weights: Mapping[str, Tensor],
     spreads: Mapping[str, Spread],
     logged: Spread | None,
+    replays: Sequence[Replay],
 ) -> Page:
     """Build a report's page.
 
@@ -42,6 +45,7 @@ def page_of(
             questions.risk_section(report, ranking, spreads, logged),
             _agreement(report, ranking),
             _coverage(problem, [row.policy for row in ranking.rows], weights),
+            images_section(problem, replays),
         ],
         footer=f"Seed {report.seed}. report.json has every number, and the comparison of each pair of "
         "policies where there are ranges.",

@@ -14,6 +14,7 @@ from lightning_modules import Auto, Model, RepBSDE
 from lightning_modules.latent.frames import FrameEncoder
 from lightning_modules.latent.pasts import Pasts
 from lightning_modules.latent.state import LatentState
+from lightning_modules.questions.replay import replays_of
 from tests.known_problems import fit, found, rows
 from tests.test_lightning_modules.test_images import noise_log
 
@@ -95,6 +96,14 @@ def test_fresh_images_get_the_states_of_the_logs_starts(fitted):
         assert fitted.values_from(images[:1])[0].item() == pytest.approx(DIMMING_VALUE, abs=0.1)
 
 
+def test_replays_of_held_out_episodes_foresee_their_rewards(fitted):
+    replays, log = replays_of(fitted), fitted.problem.log
+    assert len(replays) == 3
+    for steps, predicted in replays:
+        assert fitted.latent.encoder.is_held_out()[steps].all() and log.times[steps].tolist() == [0, 1, 2]
+        assert predicted == pytest.approx(log.rewards[steps], abs=0.1)
+
+
 def test_repb_sde_with_discrete_actions():
     def mostly_on(states):
         return Categorical(torch.tensor([0.2, 0.8]).expand(len(states), 2))
@@ -151,6 +160,7 @@ def test_another_encoder_gets_dynamics_of_its_own(tmp_path):
         settings = TINY | {"latent": {"steps": steps, "size": 2}}
         rows("model", lamp_log(), [dimming], GAMMA, settings, out=tmp_path, cache=False)
     assert len(list(tmp_path.glob("stages/Dynamics-*.ckpt"))) == 2
+    assert (tmp_path / "report.html").read_text(encoding="utf-8").count("<img") == 1  # the frames
 
 
 def test_vectors_pass_through():
