@@ -11,6 +11,7 @@ from torch.nn.functional import batch_norm, silu
 from datamodules.batches.blocks import folds_of
 from datamodules.batches.sequences import windows_from
 from datamodules.batches.transitions import Batch, chunk_size
+from datamodules.spec import Spec
 from lightning_modules.latent.frames import FrameEncoder
 from lightning_modules.latent.pasts import STEPS, Pasts, frames_in_past, step_size
 from lightning_modules.nn.encoders import as_planes, has_images
@@ -47,9 +48,12 @@ class StateEncoder(Stage):
         self.save_hyperparameters()
         self.size, self.is_enabled = size, True
 
+    def applies_to(self, spec: Spec) -> bool:
+        return self.is_enabled and has_images(spec)
+
     @property
     def is_used(self) -> bool:
-        return self.is_enabled and has_images(self.spec)
+        return self.applies_to(self.spec)
 
     def build(self) -> None:
         spec, size = self.spec, self.size

@@ -17,7 +17,6 @@ from datamodules.spec import Columns, Spec
 from lightning_modules.latent.clones import Clone, Clones
 from lightning_modules.latent.encoder import StateEncoder
 from lightning_modules.latent.pasts import Pasts
-from lightning_modules.nn.encoders import has_images
 from lightning_modules.nn.soap import preconditioned
 from lightning_modules.stage import Stage
 
@@ -83,7 +82,7 @@ class LatentState(Stage):
 
     def spec_for(self, spec: Spec) -> Spec:
         """Return the spec of the states. They are standardised, so it is known before they are learned."""
-        if not (self.encoder.is_enabled and has_images(spec)):
+        if not self.encoder.applies_to(spec):
             return spec
         ones = torch.ones(self.encoder.size + 1)
         standard = Columns(0 * ones, ones, -math.inf * ones, math.inf * ones)
@@ -99,7 +98,7 @@ class LatentState(Stage):
         )
 
     def problem_for(self, problem: Problem) -> Problem:
-        return self._with_states(problem) if self.is_used else problem
+        return self._with_states(problem) if self.encoder.applies_to(problem.spec) else problem
 
     @torch.no_grad()
     def first_states(self, observations: Tensor) -> Tensor:

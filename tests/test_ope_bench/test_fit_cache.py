@@ -187,8 +187,8 @@ def test_every_shipped_stage_that_makes_the_claim_is_fitted_alike_for_any_polici
     log = replace(drift(20), terminated=np.arange(drift(20).episodes) < 3, log_probs=None)
     stages = stages_that_ignore_policies()
     assert stages.keys() >= {"Dynamics", "Ensemble", "Endings", "ClonedLogger", "Model"}
-    for first in stages.values():
-        second = copy.deepcopy(first)
+    for stage in stages.values():
+        first, second = copy.deepcopy(stage), copy.deepcopy(stage)
         fit(first, Problem(log, ONE, 0.5), max_steps=6)
         fit(second, Problem(log, TWO, 0.9, horizon=5), max_steps=6)
         torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)

@@ -91,4 +91,5 @@ def test_a_new_field_of_a_task_counts_only_where_it_differs_from_its_default():
 
     task, dataset = load_task("tabular"), Dataset(["logger"], steps=10)
     assert key(later(Task, task)) == key(task) != key(replace(later(Task, task), extras=[1]))
-    assert counted_fields({"log": later(Dataset, dataset)}) == {"log": asdict(dataset)}
+    released = {name: value for name, value in asdict(dataset).items() if name != "target_epsilons"}
+    assert counted_fields({"log": later(Dataset, dataset)}) == {"log": released}
