@@ -157,6 +157,7 @@ class Stage(RemembersArguments, LightningModule):
 
     def attach(self, problem: Problem) -> None:
         """Give it and its stages a problem, and build the networks that are not built yet."""
+        self._share_state_source()
         for stage in self.all_stages():
             stage.problem = problem
         for stage in self.all_stages():
@@ -169,6 +170,12 @@ class Stage(RemembersArguments, LightningModule):
             else:
                 stage._build_from(problem.spec, problem.seed)
 
+    def _share_state_source(self) -> None:
+        for stage in self.stages.values():
+            if isinstance(stage, Stage) and stage is not self.state_source:
+                vars(stage)["state_source"] = stage.state_source or self.state_source
+                stage._share_state_source()
+
     def _build_from(self, given: Spec, seed: int) -> None:
         self._given_spec = given
         self._build_for(self.state_source.spec_for(given) if self.state_source else given, seed)
@@ -180,6 +187,7 @@ class Stage(RemembersArguments, LightningModule):
 
     def _rebuild(self, saved: dict[str, Any]) -> None:
         """Build the networks as they were when a checkpoint was saved."""
+        self._share_state_source()
         spec = Spec.from_dict(saved["spec"])
         for stage in self.all_stages():
             if hasattr(stage, "given_problem"):
@@ -315,8 +323,8 @@ class Stage(RemembersArguments, LightningModule):
                 raise
             self._unloaded = checkpoint
         stages = list(self.all_stages())
-        if len(saved["steps_done"]) < len(stages):
-            stages = [stage for stage in stages if not stage.added_later]
+        lacking = [stage for stage in stages if stage.added_later][: len(stages) - len(saved["steps_done"])]
+        stages = [stage for stage in stages if stage not in lacking]  # the newest come first
         for stage, steps_done in zip(stages, saved["steps_done"], strict=True):
             stage.steps_done = steps_done
 

@@ -14,8 +14,8 @@ class EpsilonUniform(Distribution):
 
     def __init__(self, usual: Distribution | Tensor, epsilon: float, low: Tensor, high: Tensor) -> None:
         self.usual, self.epsilon, self.low, self.high = usual, epsilon, low, high
-        shape = usual.shape if isinstance(usual, Tensor) else usual.batch_shape
-        super().__init__(shape[:1], low.shape, validate_args=False)
+        shape = usual.shape if isinstance(usual, Tensor) else usual.batch_shape + usual.event_shape
+        super().__init__(shape[:1], torch.Size([shape[1:].numel()]), validate_args=False)
 
     @property
     def arg_constraints(self) -> dict[str, constraints.Constraint]:
@@ -34,7 +34,7 @@ class EpsilonUniform(Distribution):
         assert isinstance(self.usual, Distribution), "a fixed action has no density"
         low, high = self.low.to(value), self.high.to(value)
         inside = ((low <= value) & (value <= high)).all(dim=-1)
-        uniform = (self.epsilon * inside).log() - (high - low).log().sum()
+        uniform = (self.epsilon * inside).log() - (high - low).expand_as(value).log().sum(dim=-1)
         return torch.logaddexp(
             uniform, value.new_tensor(1 - self.epsilon).log() + log_density(self.usual, value)
         )

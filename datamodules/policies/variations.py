@@ -56,7 +56,9 @@ class Varied(Wrapper):
         return Categorical(probs=mixed, validate_args=False)
 
     def _is_continuous(self, acted: Distribution | Tensor) -> bool:
-        return isinstance(acted, Distribution) or isinstance(self.space, Box) or bool(self._own_bounds())
+        if isinstance(acted, Distribution) or self.space is not None:
+            return isinstance(acted, Distribution) or isinstance(self.space, Box)
+        return acted.is_floating_point() and bool(self._own_bounds())
 
     def _own_bounds(self) -> list[Tensor]:
         own = [getattr(_innermost(self.policy), name, None) for name in ("low", "high")]
@@ -108,6 +110,9 @@ def _greedy_action(distribution: Distribution, allowed: Tensor | None = None) ->
     """Return the likeliest allowed action, or the action that a draw without noise becomes."""
     if isinstance(distribution, Independent):
         return _greedy_action(distribution.base_dist)
+    if isinstance(distribution, EpsilonUniform):
+        usual = distribution.usual
+        return usual if isinstance(usual, Tensor) else _greedy_action(usual)
     if isinstance(distribution, BoxedNormal):
         return distribution.place(distribution.normal.loc)
     if isinstance(distribution, TransformedDistribution):

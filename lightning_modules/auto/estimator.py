@@ -59,10 +59,6 @@ class Auto(Estimator):
         LatentState.add_to(self).encoder.is_enabled = latent
 
     @property
-    def latent(self) -> LatentState:
-        return self.stage("latent", LatentState)
-
-    @property
     def q(self) -> FQE:
         return self.stage("wdr", WDR).stage("q", FQE)
 
@@ -84,23 +80,23 @@ class Auto(Estimator):
             stage.is_needed = self.has_model
         bcrl.is_needed = not (self.has_model or self.q.is_exact)
         self.stage("wdr", WDR).stage("logger", Stage).is_needed = False  # only logged probabilities count
-        for part in (self.latent.encoder, self.q, bcrl) if self.effort != 1 else ():
+        for part in (LatentState.of(self).encoder, self.q, bcrl) if self.effort != 1 else ():
             part.steps = part.hparams["steps"] = math.ceil(self.effort * part.default_steps()) or None
 
     def values(self) -> tuple[Tensor, list[list[str]]]:
         shared: list[str] = []
-        bcrl = self.stage("bcrl", BCRL)
+        bcrl, latent = self.stage("bcrl", BCRL), LatentState.of(self)
         if self.q.is_exact:
             blend = with_counts(self.problem, self.effort)
         elif self.has_model:
             blend = with_model(self.rollouts(), self.q)
-            blend = with_clones(blend, self.latent) if self.latent.is_used else blend
+            blend = with_clones(blend, latent) if latent.is_used else blend
             shared = self.sides.endings.warnings()
         else:
             blend = without_model(self.q, bcrl)
             shared = [Finding("ending_rule_unused")] if self.spec.has_ending_rule else []
         self.blend = with_weights(blend, self.stage("wdr", WDR))
-        answer, warnings = self.blend.answer, [shared + own for own in self.latent.warnings()]
+        answer, warnings = self.blend.answer, [shared + own for own in latent.warnings()]
         for name, part in (("fqe", self.q), ("bcrl", bcrl)):
             if name in answer.shares and (matters := answer.shares[name] > tuning.MIN_WEIGHT_TO_WARN).any():
                 for own, theirs, counts in zip(warnings, part.values()[1], matters, strict=True):
@@ -119,12 +115,12 @@ class Auto(Estimator):
         ]
 
     def explanation(self) -> list[str]:
-        return self.latent.explanation() + explain(self.blend) if hasattr(self, "blend") else []
+        return LatentState.of(self).explanation() + explain(self.blend) if hasattr(self, "blend") else []
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        is_from_before_the_setting = "latent" not in checkpoint["hyper_parameters"]
-        if is_from_before_the_setting and has_images(Spec.from_dict(checkpoint["ope_bench"]["spec"])):
-            self.latent.encoder.is_enabled = self.hparams["latent"] = False
+        spec = checkpoint["ope_bench"]["spec"]
+        if "stacked_frames" not in spec and has_images(Spec.from_dict(spec)):  # from before the learned state
+            LatentState.of(self).encoder.is_enabled = self.hparams["latent"] = False
         super().on_load_checkpoint(checkpoint)
 
     def completed(self, estimate: Estimate, policy: int, blend: Blend) -> Estimate:

@@ -131,10 +131,6 @@ class Model(ModelBased):
         LatentState.add_to(self, latent).encoder.is_enabled = self.takes_images
 
     @property
-    def latent(self) -> LatentState:
-        return self.stage("latent", LatentState)
-
-    @property
     def dynamics(self) -> Dynamics:
         return self.stage("dynamics", Dynamics)
 
@@ -172,7 +168,7 @@ class Model(ModelBased):
         )
 
     def _values_at(self, starts: Tensor) -> Tensor:
-        starts = self.latent.first_states(starts)
+        starts = LatentState.of(self).first_states(starts)
         if self.is_exact:
             return values_at_starts(TabularQ(self.problem), self.problem, starts)
         if self._is_solvable:
@@ -189,11 +185,11 @@ class Model(ModelBased):
             ]
         values, warnings = super().values()
         return values, [
-            shared + own + more for own, more in zip(warnings, self.latent.warnings(), strict=True)
+            shared + own + more for own, more in zip(warnings, LatentState.of(self).warnings(), strict=True)
         ]
 
     def explanation(self) -> list[str]:
-        return self.latent.explanation()
+        return LatentState.of(self).explanation()
 
     def world_models(self) -> Iterator[Simulation]:
         size, model, sides = self.dynamics.ensemble, self.dynamics.model, SideModels.of(self)

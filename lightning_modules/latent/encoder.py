@@ -94,18 +94,20 @@ class StateEncoder(Stage):
 
     def loss(self, batch: Batch) -> Tensor:
         windows = windows_from(self.problem.data, self.training_steps(len(batch.steps)), WINDOW - 1)
-        rows, is_seen, steps = windows.rows, windows.is_seen, self._pasts.steps[windows.rows]
+        rows, steps = windows.rows, self._pasts.steps[windows.rows]
+        is_kept = self._is_kept[rows]  # a window may run on into an episode that is held out
+        is_seen = windows.is_seen & is_kept
         learned = batch_norm(self._learned(self._pasts, rows.flatten()), None, None, training=True)
         states = torch.cat([learned.unflatten(0, rows.shape), steps[..., -1:]], dim=2)
         correlations = (learned.T @ learned / len(learned)).triu(1)
         loss = CORRELATION_WEIGHT * 2 * correlations.square().sum() / self.size
-        loss = loss + POLICY_WEIGHT / 2 * self._fact_errors(states, rows).mean()
+        loss = loss + POLICY_WEIGHT / 2 * (self._fact_errors(states, rows) * is_kept).mean()
 
         predicted, is_reached = states, is_seen
         for ahead in range(1, AHEAD + 1):
             inputs = torch.cat([predicted[:-1], steps[ahead:, :, :-1]], dim=2)
             predicted = predicted[:-1] + _applied(self.change, inputs)
-            is_reached = is_reached[:-1] & windows.follows[ahead:]
+            is_reached = is_reached[:-1] & windows.follows[ahead:] & is_kept[ahead:]
             errors = (predicted - states[ahead:]).square()
             errors = (errors[..., :-1].mean(dim=2) * is_seen[ahead:] + errors[..., -1]) / AHEAD
             if ahead in (1, AHEAD):
@@ -119,7 +121,11 @@ class StateEncoder(Stage):
         return torch.cat([(learned - self.mean) / self.std, pasts.steps[:, -1:]], dim=1)
 
     def _in_chunks(self, pasts: Pasts, rows: Tensor) -> Tensor:
-        return torch.cat([self._learned(pasts, chunk) for chunk in rows.split(chunk_size(pasts.frames))])
+        # Filled in place, or the allocator could not reuse the large chunks' memory.
+        learned, size = self.mean.new_empty(len(rows), self.size), chunk_size(pasts.frames)
+        for chunk, out in zip(rows.split(size), learned.split(size), strict=True):
+            out.copy_(self._learned(pasts, chunk))
+        return learned
 
     def _learned(self, pasts: Pasts, rows: Tensor) -> Tensor:
         numbers, steps = pasts.at(rows)
@@ -152,6 +158,13 @@ class StateEncoder(Stage):
     def _kept(self) -> Tensor:
         usable = self.problem.data.usable
         return usable[~self.is_held_out()[usable]]
+
+    @cached_property
+    def _is_kept(self) -> Tensor:
+        """Whether each observation lies at either end of a step that it trains on."""
+        rows = self.problem.data.rows[self._kept]
+        is_kept = torch.zeros(len(self._facts), dtype=torch.bool, device=rows.device)
+        return is_kept.index_fill(0, torch.cat([rows, rows + 1]), True)
 
 
 def _applied(network: nn.Module, inputs: Tensor) -> Tensor:

@@ -42,16 +42,20 @@ class LatentState(Stage):
         super().__init__(batch_size=1, learning_rate=1e-2)  # it draws its own steps, and needs no images
         self.save_hyperparameters()
         self.stages["encoder"] = StateEncoder.from_settings(encoder or {})
+        self.register_load_state_dict_post_hook(_forget_states)
 
     @classmethod
     def add_to(cls, estimator: Stage, encoder: dict[str, Any] | None = None) -> Self:
         """Make it an estimator's first stage, which the estimator and all its other stages read."""
         latent, others = cls.from_settings({"encoder": encoder}), dict(estimator.stages)
-        for stage in estimator.all_stages():
-            vars(stage)["state_source"] = latent  # not as a submodule, which would be saved again
+        vars(estimator)["state_source"] = latent  # not as a submodule, which would be saved again
         estimator.stages.clear()
-        estimator.stages.update({"latent": latent, **others})
+        estimator.stages.update({"latent_state": latent, **others})
         return latent
+
+    @classmethod
+    def of(cls, estimator: Stage) -> Self:
+        return estimator.stage("latent_state", cls)
 
     @property
     def encoder(self) -> StateEncoder:
@@ -168,3 +172,7 @@ class LatentState(Stage):
                 self._made = version, problem.with_states(states, clones, spec)
         self._made[1].place(device)
         return self._made[1]
+
+
+def _forget_states(latent: LatentState, _: Any) -> None:
+    latent._made = None

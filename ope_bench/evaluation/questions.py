@@ -149,7 +149,8 @@ def _about(known: KnownReward, fitted: Estimator) -> list[Finding]:
 def _add_spreads(reply: Reply, pipeline: Pipeline, fitted: Estimator, known: KnownReward | None) -> None:
     """Draw returns, and weigh them to agree with each value. Noise around a known reward stays."""
     problem = known.problem if known and not known.is_noisy else pipeline.problem
-    problem = problem if fitted.problem is fitted.given_problem else fitted.problem  # on learned states
+    if fitted.problem is not fitted.given_problem:  # its models read learned states
+        problem = fitted.problem.with_rewards(problem.log.rewards.astype(float) + problem.reward_offset)
     episodes, places = risk.starts_for(problem, risk.uses_counts(fitted))
     if risk.uses_counts(fitted):
         returns = risk.returns_in_table(problem, episodes)

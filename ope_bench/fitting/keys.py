@@ -26,13 +26,14 @@ def identity(stage: Stage, every_stage: bool = False) -> str:
     holds the weights of all that train, give `every_stage`.
     """
     released = None if every_stage or _user_code(stage) else FIRST_RELEASE["stages"].get(stage.stable_name)
-    parts = [
-        identity(part, every_stage)
-        for name, part in stage.stages.items()
-        if isinstance(part, Stage)
-        and (not part.added_later or (every_stage and hasattr(part, "spec") and part.wanted_steps()))
-        and (released is None or name in released or any(map(_raised_versions, part.all_stages())))
-    ]
+
+    def counts(name: str, part: Stage) -> bool:
+        trains = every_stage and hasattr(part, "spec") and part.wanted_steps() > 0
+        was_counted = (released is None or name in released) and (trains or not part.added_later)
+        return was_counted or any(map(_raised_versions, part.all_stages()))
+
+    stages = ((name, part) for name, part in stage.stages.items() if isinstance(part, Stage))
+    parts = [identity(part, every_stage) for name, part in stages if counts(name, part)]
     settings = sorted(_counted(type(stage), plain(stage.settings)).items())
     return digest([stage.stable_name, _user_code(stage), repr(settings), parts, *_raised_versions(stage)])
 

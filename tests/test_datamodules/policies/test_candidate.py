@@ -8,6 +8,7 @@ from torch import distributions as d
 from datamodules.errors import InputError
 from datamodules.policies.boxed_normal import ClippedNormal
 from datamodules.policies.candidate import Candidate
+from datamodules.policies.epsilon_uniform import EpsilonUniform
 from datamodules.policies.sources import load_policy
 from datamodules.policies.tanh_normal import TanhNormal
 from datamodules.policies.variations import Varied
@@ -107,6 +108,14 @@ def test_epsilon_makes_the_whole_continuous_action_uniform():
     assert is_changed.float().mean() == pytest.approx(0.3, abs=0.01)
     assert drawn[is_changed[:, 0]].mean(dim=0).tolist() == pytest.approx([1, 1], abs=0.05)
     assert varied.why_no_density(STATES).code == "deterministic_policy"
+
+
+def test_one_pair_of_bounds_serves_every_entry_and_greedy_drops_epsilon():
+    def exploring(x):
+        return EpsilonUniform(d.Normal(x.expand(-1, 3), 1), 1, torch.tensor(-1.0), torch.tensor(1.0))
+
+    assert exploring(STATES).log_prob(torch.zeros(5, 3)).exp().tolist() == pytest.approx([1 / 8] * 5)
+    assert load_policy(exploring, greedy=True)(STATES).equal(torch.zeros(5, 3))
 
 
 def test_epsilon_mixes_the_densities():

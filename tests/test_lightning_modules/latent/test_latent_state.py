@@ -15,6 +15,7 @@ from lightning_modules.latent.frames import FrameEncoder
 from lightning_modules.latent.pasts import Pasts
 from lightning_modules.latent.state import LatentState
 from lightning_modules.questions.replay import replays_of
+from lightning_modules.world_models.dynamics import Dynamics
 from tests.known_problems import fit, found, rows
 from tests.test_lightning_modules.test_images import noise_log
 
@@ -75,7 +76,7 @@ def test_a_model_values_policies_that_read_a_second_stream(fitted):
 
 
 def test_a_clone_strays_by_what_the_images_do_not_show(fitted):
-    assert fitted.latent.gaps().tolist() == pytest.approx([0, 0, 1], abs=0.2)
+    assert LatentState.of(fitted).gaps().tolist() == pytest.approx([0, 0, 1], abs=0.2)
     assert ["clone_strays_continuous" in found(each) for each in fitted.estimate()] == [False, False, True]
 
 
@@ -90,7 +91,7 @@ def test_a_clone_has_its_policys_noise_and_none_from_its_own_error(fitted):
 def test_fresh_images_get_the_states_of_the_logs_starts(fitted):
     images = fitted.given_problem.data.starts
     torch.testing.assert_close(
-        fitted.latent.first_states(images), fitted.problem.data.starts, atol=1e-4, rtol=0
+        LatentState.of(fitted).first_states(images), fitted.problem.data.starts, atol=1e-4, rtol=0
     )
     with torch.no_grad():
         assert fitted.values_from(images[:1])[0].item() == pytest.approx(DIMMING_VALUE, abs=0.1)
@@ -100,7 +101,11 @@ def test_replays_of_held_out_episodes_foresee_their_rewards(fitted):
     replays, log = replays_of(fitted), fitted.problem.log
     assert len(replays) == 3
     for steps, predicted in replays:
-        assert fitted.latent.encoder.is_held_out()[steps].all() and log.times[steps].tolist() == [0, 1, 2]
+        assert LatentState.of(fitted).encoder.is_held_out()[steps].all() and log.times[steps].tolist() == [
+            0,
+            1,
+            2,
+        ]
         assert predicted == pytest.approx(log.rewards[steps], abs=0.1)
 
 
@@ -131,8 +136,42 @@ def test_an_ending_rule_on_images_is_left_out_and_says_so():
     assert row.status == "ok" and "ending_rule_needs_vectors" in found(row)
 
 
+class Mine(Model):
+    """It has a name and a stage of its own, and reads its problem as it is built."""
+
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        self.latent, self.stages["dynamics"] = 8, Dynamics.from_settings({"steps": 3, "width": 8})
+
+    def build(self):
+        super().build()
+        self.log_size = self.problem.log.steps
+
+
+def test_noise_around_a_known_reward_stays_in_the_risk():
+    log = lamp_log()
+    noisy = replace(log, rewards=log.rewards + np.random.default_rng(0).normal(size=log.steps))
+
+    def brightness(images, actions, following):
+        return images.flatten(1)[:, 0] / 100 - 1
+
+    (row,) = rows("model", noisy, [dimming], GAMMA, QUICK, reward=brightness, below=DIMMING_VALUE - 1.25)
+    assert row.chance_below == pytest.approx(0.16, abs=0.08)  # the returns' deviation is 1.25
+
+
+def test_the_encoder_learns_nothing_from_episodes_that_are_held_out():
+    def weights(shift):
+        latent, problem = LatentState({"steps": 3, "size": 2}), Problem(lamp_log(), {"a": dimming}, GAMMA)
+        latent.attach(problem)
+        latent.encoder._facts[problem.data.rows[latent.encoder.is_held_out()]] += shift
+        fit(latent.encoder, problem)
+        return latent.encoder.state_dict()
+
+    torch.testing.assert_close(weights(0), weights(5), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize(
-    "make", [lambda: Model(**TINY), lambda: RepBSDE(**TINY), lambda: Auto(0.01), lambda: Auto(0.01, False)]
+    "make", [lambda: Mine(**TINY), lambda: RepBSDE(**TINY), lambda: Auto(0.01), lambda: Auto(0.01, False)]
 )
 def test_a_checkpoint_gives_the_same_estimates(make, tmp_path):
     estimator, problem = make(), Problem(lamp_log(), {"a": exploring}, GAMMA)
@@ -146,7 +185,7 @@ def test_autos_checkpoint_from_before_the_latent_state_keeps_to_the_pixels(tmp_p
     estimator, problem = Auto(0.01, latent=False), Problem(lamp_log(), {"a": exploring}, GAMMA)
     fit(estimator, problem, max_steps=4).save_checkpoint(path := tmp_path / "a.ckpt")
     saved = torch.load(path)
-    del saved["hyper_parameters"]["latent"]
+    del saved["hyper_parameters"]["latent"], saved["ope_bench"]["spec"]["stacked_frames"]
     pairs = zip(estimator.all_stages(), saved["ope_bench"]["steps_done"], strict=True)
     saved["ope_bench"]["steps_done"] = [steps for stage, steps in pairs if not stage.added_later]
     torch.save(saved, path)
