@@ -105,7 +105,8 @@ def test_a_table_becomes_latex_with_its_text_escaped(tmp_path):
 
 
 def test_each_figure_becomes_a_pdf(tmp_path):
-    write_results(read_results(PUBLISHED / "offline-rl-sweep/results.csv"), tmp_path / "results.csv")
+    released = Path(__file__).parents[1] / "release/samples/0.1.0/offline-rl-sweep.csv"
+    write_results(read_results(released), tmp_path / "results.csv")
     assert main(["leaderboard", str(tmp_path), "--export", str(tmp_path / "paper")]) == 0
     pdfs = {path.stem: path.read_bytes()[:5] for path in tmp_path.glob("paper/*.pdf")}
     assert pdfs == {"curves": b"%PDF-", "sweep": b"%PDF-"}
