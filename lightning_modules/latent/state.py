@@ -154,10 +154,14 @@ class LatentState(Stage):
         gaps = [
             f"{printable(name)} {gap:.2f}" for name, gap in zip(self.spec.policies, self.gaps(), strict=True)
         ]
-        unit = "of their actions" if self.spec.action_count else "standard deviations of the logged actions"
+        unit = (
+            "a share of their actions"
+            if self.spec.action_count
+            else "standard deviations of the logged actions"
+        )
         return [
             f"It learned a state of {self.encoder.size + 1} numbers from the images, and cloned the policies "
-            f"onto it. On held-out steps the clones are off by: {listed(gaps)} {unit}."
+            f"onto it. The clones' errors on held-out steps, as {unit}: {listed(gaps)}."
         ]
 
     def _with_states(self, problem: Problem) -> Problem:
