@@ -22,7 +22,11 @@ ADVICE = [
     ["You must choose a policy", "auto", "It blends the others, and gives intervals and a level of trust"],
     ["You want a quick value", "model", "It is close to auto on small tasks, in a fraction of the time"],
     ["Episodes are short, with logged probabilities", "wdr", "It does not rest on a model being right"],
-    ["The log holds images", "fqe", "None is accurate yet, unless the log holds the policy's own episodes"],
+    [
+        "The log holds images",
+        "auto",
+        "It is accurate if the log covers the policies, and control is not fine",
+    ],
     ["You need a floor to beat", "behaviour", "It gives every policy the log's own return"],
 ]
 # Normalised errors of the estimates in Fu et al., "Benchmarks for Deep Off-Policy Evaluation", 2021.

@@ -48,6 +48,7 @@ _WARNINGS = {
     "ending_rule_unused": (
         "The ending rule is not used: with no model of this log, endings come from the log alone."
     ),
+    "one_learned_state": "The refits share one state learned from images, so the interval may be too narrow.",
     "coverage_unchecked": "With no model of this log, its coverage of the policy is checked only roughly.",
     "uncovered_steps": "The log does not cover {share:.0%} of this policy's steps.",
     "large_fit_error": "The fit could be off by {error:.2g} either way.",

@@ -90,8 +90,9 @@ class Auto(Estimator):
             blend = with_counts(self.problem, self.effort)
         elif self.has_model:
             blend = with_model(self.rollouts(), self.q)
-            blend = with_clones(blend, latent) if latent.is_used else blend
             shared = self.sides.endings.warnings()
+            if latent.is_used:
+                blend, shared = with_clones(blend, latent), [*shared, Finding("one_learned_state")]
         else:
             blend = without_model(self.q, bcrl)
             shared = [Finding("ending_rule_unused")] if self.spec.has_ending_rule else []

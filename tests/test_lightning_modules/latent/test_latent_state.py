@@ -123,6 +123,7 @@ def test_auto_answers_for_groups_and_risk_on_the_learned_state():
     report = ope_bench.evaluate(log, {"a": dimming}, gamma=GAMMA, settings=settings, below=2).to_dict()
     (row,) = report["estimates"]
     assert row["low"] < DIMMING_VALUE < row["high"] < row["low"] + 0.5
+    assert "one_learned_state" in [finding["code"] for finding in row["findings"]]
     assert row["chance_below"] == pytest.approx(1, abs=0.02)
     by_group = [group["estimates"][0]["value"] for group in report["groups"]]
     assert by_group == pytest.approx([DIMMING_VALUE] * 2, abs=0.1)
