@@ -54,7 +54,7 @@ class PenalisedSAC(Learner):
         model_batch_size: Transitions in each member's batch.
         model_learning_rate: The ensemble's peak rate.
         model_width: Of each of its four hidden layers.
-        members: Of the ensemble.
+        members: Of the ensemble. It has at least as many as `elites`.
         elites: The members that rollouts use.
         floor: Keep the critics' target above the log's lowest return-to-go, or 0 if that is lower. Without
             it, a penalty that outweighs the reward makes ending the episode the best action.
@@ -109,7 +109,8 @@ class PenalisedSAC(Learner):
         require(0 <= real_share <= 1, "real_share", real_share, "a share in [0, 1]")
         require(0 <= early_share <= 1, "early_share", early_share, "a share in [0, 1]")
         require(model_learning_rate > 0, "model_learning_rate", model_learning_rate, "a number above 0")
-        require(1 <= elites <= members, "elites", elites, f"from 1 to the number of members, {members}")
+        require(elites >= 1, "elites", elites, "1 or more")
+        require(members >= 1, "members", members, "1 or more")
         counts = {
             "rollouts": rollouts,
             "rollout_length": rollout_length,
@@ -133,7 +134,7 @@ class PenalisedSAC(Learner):
             "batch_size": model_batch_size,
             "learning_rate": model_learning_rate,
             "width": model_width,
-            "ensemble": members,
+            "ensemble": max(members, elites),
             "elites": elites,
         }
         self.stages["model"] = self.new_model()

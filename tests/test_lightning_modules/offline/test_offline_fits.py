@@ -114,7 +114,7 @@ def test_a_log_that_terminates_needs_its_rule(slide):
 @pytest.mark.parametrize(
     "setting",
     [
-        {"elites": 8},
+        {"elites": 0},
         {"penalty": -1},
         {"gamma": 1},
         {"cloning": -1},

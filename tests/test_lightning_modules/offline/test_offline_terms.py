@@ -54,6 +54,14 @@ def test_mopos_penalty_is_the_largest_deviation_whatever_the_means(slide, means)
     assert rewards.mean().item() == pytest.approx(means[0][0] - 2 * 5, abs=0.05)
 
 
+def test_the_ensemble_has_room_for_its_elites(slide):
+    assert sorted(ready(PenalisedSAC(**SMALL, members=2, elites=3), slide()).model.elites.tolist()) == [
+        0,
+        1,
+        2,
+    ]
+
+
 def test_rollouts_draw_from_elites_and_are_penalised_by_all_members(slide):
     method = ready(PenalisedSAC(**SMALL, penalty=2, gamma=0.5, members=2, elites=1), slide())
     model = method.model
