@@ -55,11 +55,8 @@ def test_mopos_penalty_is_the_largest_deviation_whatever_the_means(slide, means)
 
 
 def test_the_ensemble_has_room_for_its_elites(slide):
-    assert sorted(ready(PenalisedSAC(**SMALL, members=2, elites=3), slide()).model.elites.tolist()) == [
-        0,
-        1,
-        2,
-    ]
+    ensemble = ready(PenalisedSAC(**SMALL, members=2, elites=3), slide()).model
+    assert sorted(PenalisedModel(ensemble, 0).elites.tolist()) == [0, 1, 2]
 
 
 def test_rollouts_draw_from_elites_and_are_penalised_by_all_members(slide):
