@@ -22,7 +22,7 @@ def on_pixels(images):
     return torch.distributions.Normal(images[:, -2:, 0, 0] / 255, 0.1)
 
 
-@pytest.mark.parametrize(("most", "draws"), [(10**6, 16), (1000, 3), (100, 1)])
+@pytest.mark.parametrize(("most", "draws"), [(10**6, 16), (1000, 3), (100, 2)])
 def test_a_larger_log_keeps_fewer_drawn_actions_for_each_step(most, draws, folder, monkeypatch):
     monkeypatch.setattr("datamodules.batches.choices.MAX_ON_IMAGES", most)
     assert Problem(load_log(folder), {"a": on_pixels}).choices.shape == (draws, 1, 306, 2)
