@@ -9,6 +9,7 @@ from torch import Tensor
 from datamodules.log import Log
 
 MIN_BLOCKS, MAX_BLOCKS = 20, 512
+MIN_STEPS_TO_HOLD_OUT = 200  # transitions
 
 
 def blocks_of(log: Log) -> Tensor:
@@ -22,5 +23,10 @@ def blocks_of(log: Log) -> Tensor:
 def folds_of(log: Log, count: int, seed: int) -> Tensor:
     """Each step's fold. Neighbouring blocks go to different folds, so each fold spans the whole log."""
     blocks = blocks_of(log)
-    rounds = np.tile(np.arange(count), (int(blocks[-1]) // count + 1, 1))
-    return torch.from_numpy(np.random.default_rng(seed).permuted(rounds, axis=1).ravel())[blocks]
+    return torch.from_numpy(dealt(int(blocks[-1]) + 1, count, seed))[blocks]
+
+
+def dealt(items: int, folds: int, seed: int) -> np.ndarray:
+    """Return each item's fold. Each run of `folds` neighbours gets every fold once, in a random order."""
+    rounds = np.tile(np.arange(folds), (math.ceil(items / folds), 1))
+    return np.random.default_rng(seed).permuted(rounds, axis=1).ravel()[:items]

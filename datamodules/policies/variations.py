@@ -56,9 +56,9 @@ class Varied(Wrapper):
         return Categorical(probs=mixed, validate_args=False)
 
     def _is_continuous(self, acted: Distribution | Tensor) -> bool:
-        if isinstance(acted, Distribution) or self.space is not None:
-            return isinstance(acted, Distribution) or isinstance(self.space, Box)
-        return acted.is_floating_point() and bool(self._own_bounds())
+        if isinstance(acted, Distribution) or isinstance(self.space, Box):
+            return True
+        return self.space is None and acted.is_floating_point() and bool(self._own_bounds())
 
     def _own_bounds(self) -> list[Tensor]:
         own = [getattr(_innermost(self.policy), name, None) for name in ("low", "high")]

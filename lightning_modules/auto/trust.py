@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from datamodules.batches.blocks import MIN_BLOCKS
+from datamodules.batches.blocks import MIN_BLOCKS, MIN_STEPS_TO_HOLD_OUT
 from datamodules.checks.coverage import unfinished_warnings
 from datamodules.findings import Finding
 from datamodules.problem import Problem
 from lightning_modules.auto import tuning
 from lightning_modules.auto.blend import Blend
 from lightning_modules.estimator import Trust
-from lightning_modules.world_models.dynamics import MIN_STEPS_TO_HOLD_OUT
 
 
 def trust_of(findings: list[Finding]) -> Trust:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import batch_norm, silu
 
-from datamodules.batches.blocks import folds_of
+from datamodules.batches.blocks import MIN_STEPS_TO_HOLD_OUT, folds_of
 from datamodules.batches.sequences import windows_from
 from datamodules.batches.transitions import Batch, chunk_size
 from datamodules.spec import Spec
@@ -23,7 +23,6 @@ FRAME_SIZE, WIDTH = 64, 128
 WINDOW = 12  # consecutive observations, which share their frames
 AHEAD = 3  # steps that are predicted
 POLICY_WEIGHT, CORRELATION_WEIGHT = 3.0, 0.1
-MIN_STEPS_TO_HOLD_OUT = 200
 SCALE_ROWS = 4096  # that the states' means and deviations are taken from
 
 

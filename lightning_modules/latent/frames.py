@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, pad
 
 from datamodules.spec import Spec
+from lightning_modules.nn.encoders import pixel_gain
 from lightning_modules.nn.networks import StackedLinear
 
 FIRST_PATCH = 4  # pixels a side
@@ -26,11 +27,9 @@ class FrameEncoder(nn.Module):
     def __init__(self, spec: Spec, size: int) -> None:
         super().__init__()
         channels, *sides = shape = frame_shape(spec)
-        pixels = spec.observations
-        variance = pixels.std.square().where(pixels.high > pixels.low, 0.0).mean().item()
-        self.gain, self.patch = 1 / math.sqrt(variance + 1), min(FIRST_PATCH, max(1, min(sides) // 8))
+        self.gain, self.patch = pixel_gain(spec), min(FIRST_PATCH, max(1, min(sides) // 8))
         # Subtracting the mean frame sets a small moving object off from its background.
-        mean = pixels.mean.view(-1, *shape).mean(dim=0, keepdim=True)
+        mean = spec.observations.mean.view(-1, *shape).mean(dim=0, keepdim=True)
         self.centre = nn.Buffer(_patches(mean.movedim(1, -1), self.patch), persistent=False)
         self.layers, patch = nn.ModuleList(), self.patch
         while not self.layers or max(sides) > LARGEST_MAP:

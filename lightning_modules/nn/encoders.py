@@ -47,6 +47,12 @@ def as_planes(images: Tensor) -> Tensor:
     return images.reshape(len(images), -1, *images.shape[-2:])
 
 
+def pixel_gain(spec: Spec) -> float:
+    """Return the factor that gives the log's pixels, less their means, a variance of about 1."""
+    pixels = spec.observations
+    return 1 / math.sqrt(pixels.std.square().where(pixels.high > pixels.low, 0.0).mean().item() + 1)
+
+
 class ImageEncoder(nn.Module):
     """Convolutions, a linear layer, LayerNorm and tanh. On CUDA the convolutions run in bfloat16."""
 
@@ -57,9 +63,7 @@ class ImageEncoder(nn.Module):
         if settings.encoder == "drqv2":
             layers, centre, self.gain = _drqv2(channels, height, width), torch.full_like(mean, 127.5), 1 / 255
         else:  # Subtracting the log's mean image sets a small moving object off from its background.
-            pixels = spec.observations
-            variance = pixels.std.square().where(pixels.high > pixels.low, 0.0).mean().item()
-            layers, centre, self.gain = _strided(channels, height, width), mean, 1 / math.sqrt(variance + 1)
+            layers, centre, self.gain = _strided(channels, height, width), mean, pixel_gain(spec)
         self.centre = nn.Buffer(centre.contiguous(memory_format=torch.channels_last), persistent=False)
         self.is_tiled = layers[0].stride == (PATCH, PATCH) and layers[0].padding == (0, 0)
         self.convolutions = nn.Sequential()

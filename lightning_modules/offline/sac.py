@@ -109,9 +109,9 @@ class PenalisedSAC(Learner):
         require(0 <= real_share <= 1, "real_share", real_share, "a share in [0, 1]")
         require(0 <= early_share <= 1, "early_share", early_share, "a share in [0, 1]")
         require(model_learning_rate > 0, "model_learning_rate", model_learning_rate, "a number above 0")
-        require(elites >= 1, "elites", elites, "1 or more")
-        require(members >= 1, "members", members, "1 or more")
         counts = {
+            "elites": elites,
+            "members": members,
             "rollouts": rollouts,
             "rollout_length": rollout_length,
             "rollout_every": rollout_every,

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from datamodules.batches.blocks import blocks_of, folds_of
+from datamodules.batches.blocks import MIN_STEPS_TO_HOLD_OUT, blocks_of, folds_of
 from datamodules.batches.seeding import seeded
 from datamodules.batches.transitions import Batch
 from datamodules.spec import Spec
@@ -27,7 +27,6 @@ Optimiser = Literal["soap", "adam"]
 CHECKS = 20  # of the held-out loss, over a fit
 HELD_OUT_ROWS = 2048  # for each member, at each check
 TOLERANCE = 0.02  # of that loss: later weights are less noisy, so they win a near tie
-MIN_STEPS_TO_HOLD_OUT = 200  # transitions
 
 
 class Dynamics(Stage):

@@ -55,20 +55,17 @@ class Simulation(WorldModel):
         if not flat.isfinite().all():
             raise FloatingPointError("The dynamics model diverged.")
         rewards, earned = self._rewards(observations, actions, predicted), None
-        if (
-            self.linear_rewards.holds
-        ):  # it speaks only beyond the logged rewards, to which the network is held
-            linear = self.linear_rewards(observations, actions, flat.clamp(*self.limits))[:, None]
+        limited = flat.clamp(*self.limits)
+        if self.linear_rewards.holds:  # it counts only beyond the logged rewards, where the network cannot go
+            linear = self.linear_rewards(observations, actions, limited)[:, None]
             linear = linear.clamp(*self.reward_limits)
             rewards = rewards.where(linear == self.model.reward_scale.clip(linear), linear)
         if self.problem.states.is_trivial:
-            unclamped, following = self._shaped(flat), self._shaped(flat.clamp(*self.limits))
+            unclamped, following = self._shaped(flat), self._shaped(limited)
         else:
-            following, earned = self._next_states(
-                observations, actions, flat.clamp(*self.limits), rewards[:, 0]
-            )
+            following, earned = self._next_states(observations, actions, limited, rewards[:, 0])
             unclamped = following.slice_scatter(
-                following[:, : flat.shape[1]] + flat - flat.clamp(*self.limits), 1, 0, flat.shape[1]
+                following[:, : flat.shape[1]] + flat - limited, 1, 0, flat.shape[1]
             )
         endings = self.sides.endings.chances(observations, actions, unclamped)
         return Transition(following, _expected(rewards, endings), endings, earned)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from datamodules.batches.blocks import dealt
 from datamodules.errors import InputError
 from datamodules.files.storage import digest, make_folder
 from datamodules.log import Log
@@ -96,8 +97,7 @@ def split(log: Log, seed: int) -> tuple[Log, Log]:
         raise InputError(
             f"The log has {log.episodes} episodes, too few to hold some out. Give {MIN_EPISODES} or more."
         )
-    rounds = np.tile(np.arange(HELD_OUT_EVERY), (log.episodes // HELD_OUT_EVERY + 1, 1))
-    is_held_out = np.random.default_rng(seed).permuted(rounds, axis=1).ravel()[: log.episodes] == 0
+    is_held_out = dealt(log.episodes, HELD_OUT_EVERY, seed) == 0
     training, held_out = (
         log.select_episodes(np.flatnonzero(each))[0] for each in (~is_held_out, is_held_out)
     )
