@@ -11,6 +11,11 @@ from typing import Any
 
 FIRST_RELEASE = json.loads(Path(__file__).with_name("first_release.json").read_bytes())
 
+# That release also counted all of a task's logs in the key of each. These, by task, were added since.
+LATER_LOGS = dict.fromkeys(("hopper", "walker2d", "halfcheetah"), ("random", "replay")) | dict.fromkeys(
+    ("cheetah_run", "finger_turn_hard", "quadruped_walk", "humanoid_stand"), ("noisy",)
+)
+
 
 def counted_fields(record: Any) -> Any:
     """Return a dataclass as `asdict` does, less the later fields that are at their defaults."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from datamodules.files.storage import digest, file_sha256
 from datamodules.policies.programs import source_sha256
 from datamodules.readers.names import locate
-from ope_bench.fitting.first_release import FIRST_RELEASE, counted_fields
+from ope_bench.fitting.first_release import FIRST_RELEASE, LATER_LOGS, counted_fields
 from ope_bench.tasks.logs import log_recipe
 from ope_bench.tasks.task import Task
 
@@ -26,9 +26,8 @@ def problem_hashes(
     if sources is not None and (rule_file := task.ending_rule.rpartition(":")[0]):
         files = [*sources, source_sha256(rule_file)]
     facts = counted_fields(task) | {"training": None}  # the policies count, and not how they were made
-    # Logs with targets of their own came later to shipped tasks, and must not outdate the others' cells.
-    logs = facts["datasets"].items()
-    facts["datasets"] = {name: log for name, log in logs if name == dataset or "target_epsilons" not in log}
+    later = set(LATER_LOGS.get(task.name, ())) - {dataset}
+    facts["datasets"] = {name: log for name, log in facts["datasets"].items() if name not in later}
     key = digest([recipe, files, seed, facts, policies, ending_rule, FIRST_RELEASE["version"]])
     if sources and not Path(task.datasets[dataset].source).expanduser().is_file():
         recipe = digest([recipe, sources])  # it holds only the name of a folder or a dataset

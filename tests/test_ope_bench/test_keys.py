@@ -93,3 +93,10 @@ def test_a_new_field_of_a_task_counts_only_where_it_differs_from_its_default():
     assert key(later(Task, task)) == key(task) != key(replace(later(Task, task), extras=[1]))
     released = {name: value for name, value in asdict(dataset).items() if name != "target_epsilons"}
     assert counted_fields({"log": later(Dataset, dataset)}) == {"log": released}
+
+
+def test_a_log_that_was_added_since_the_release_is_no_part_of_the_others_keys():
+    task = replace(load_task("tabular"), name="hopper")
+    grown = replace(task, datasets=task.datasets | {"replay": Dataset(["logger"], steps=10)})
+    before, after = (problem_hashes(each, "default", 0, [], True, []) for each in (task, grown))
+    assert before == after
