@@ -19,5 +19,5 @@ def main(args: argparse.Namespace) -> int:
         if not args.kind:
             print(f"{kind}:")
         for name, path in conf_files.shipped(FOLDERS[kind]).items():
-            print(f"  {name:<18}{conf_files.description(path)}")
+            print(f"  {name:<18} {conf_files.description(path)}")
     return 0
