@@ -1,4 +1,4 @@
-"""Prints the figures of docs/state.md: what the test of the state adds on each log, and what it costs.
+"""Prints what the test of the state adds on each log, and what it costs.
 
 python -m benchmarks.state exact classic dope hidden
 python -m benchmarks.state --scaling hopper late_actuator

@@ -33,6 +33,7 @@ QUICK = (
     "ope-bench run exact variants.lstd",
     "ope-bench leaderboard runs/lstd --published",
     "ope-bench fit -c runs/lstd",
+    "ope-bench run exact variants.changed",
     "ope-bench test --ckpt_path runs/fit/last.ckpt --model lstd",
     "ope-bench run quick tasks=[machine.yaml]",
     "ope-bench inspect shop.csv",
@@ -51,7 +52,8 @@ def shown(page):
     return [(" ".join(text.split()), text not in lines) for text in (*lines, *spans)]
 
 
-PAGES = {page.name: shown(page) for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("leaderboards/*/notes.md"))]
+PAGES = {page.relative_to(ROOT).as_posix().removeprefix("docs/"): shown(page) for page in MANUAL}
 TO_RUN = {
     page: [text for text, in_prose in texts if text.startswith(QUICK) and not in_prose]
     for page, texts in PAGES.items()
@@ -133,6 +135,14 @@ def test_the_example_estimator_is_ranked_beside_the_published_rows(after):
     assert {"overall.tex", "lstd-against-each-rival.tex", "leaderboard-error.pdf"} <= exported
 
 
+def test_the_first_change_still_applies_and_meets_the_old_code(after):
+    diff = (ROOT / "docs/start-with-the-code.md").read_text(encoding="utf-8").split("```diff\n")[1]
+    before = {line[1:] for line in diff.partition("```")[0].splitlines() if not line.startswith("+")}
+    source = (ROOT / "lightning_modules/estimators/behaviour.py").read_text(encoding="utf-8")
+    assert before <= set(source.splitlines())
+    assert re.search(r"behaviour +cannot tell +6 ", after("start-with-the-code.md").output)
+
+
 def test_the_example_task_tells_estimators_apart(after):
     errors = {}
     for row in read_results(after("extending.md").folder / "runs/machine/results.csv"):
@@ -193,7 +203,7 @@ def test_every_link_leads_to_a_file_and_a_heading():
         return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
     broken = []
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for page in MANUAL:
         for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text(encoding="utf-8")):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):

@@ -48,7 +48,8 @@ MAX_SPREAD, MAX_DECAY = 1 / 8, 2  # of a sub-step's length times that rate; deca
 class HIV(ArraySimulator):
     """A state counts healthy cells of two types, infected cells of two types, virus and immune effectors.
 
-    An observation is its log₁₀, and the reward is ln max(R, 1). It never ends.
+    An observation is its log₁₀, and the reward is ln max(R, 1). It never ends. RepB-SDE states neither
+    that floor, which R passes in a viral rebound, nor the patient. By default ours is that of RepBM's code.
     """
 
     is_deterministic = True
