@@ -5,7 +5,6 @@ The pickles in a zip's `data` are never decoded, and Stable-Baselines3 is not im
 
 import io
 import json
-import logging
 import math
 import os
 import re
@@ -24,6 +23,7 @@ from datamodules.policies.boxed_normal import ClippedNormal
 from datamodules.policies.faults import USE_PYTHON, check_size
 from datamodules.policies.tanh_normal import TanhNormal, squash
 from datamodules.policies.vecnormalize import find_vecnormalize, read_vecnormalize
+from datamodules.progress import progress
 
 # By the module of the policy's class: the family, and where the weights of its acting network are.
 _FAMILIES = {
@@ -153,7 +153,7 @@ def read_sb3_policy(path: Path, vecnormalize: str | os.PathLike | None = None) -
         needs = data["_last_original_obs"] is not None if shows else None
         if vecnormalize is None and needs is not False:
             if vecnormalize := find_vecnormalize(path):
-                logging.getLogger("ope_bench").info("%s is read with %s", path, vecnormalize)
+                progress.info("%s is read with %s", path, vecnormalize)
             elif needs:
                 raise InputError(
                     "It was trained in a VecNormalize, whose file was not found. Add ',vecnormalize=FILE', "

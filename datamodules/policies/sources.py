@@ -1,6 +1,5 @@
 """From what a user types to policies: `[NAME=]SOURCE[,OPTION...]`."""
 
-import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -17,6 +16,7 @@ from datamodules.policies.formats import PROGRAM_SUFFIXES, read_policy
 from datamodules.policies.outputs import Interpreted
 from datamodules.policies.programs import load_callable, load_name
 from datamodules.policies.variations import Varied, uniform_policy
+from datamodules.progress import progress
 
 __all__ = ["bound", "load_callable", "load_policies", "load_policy"]
 
@@ -147,7 +147,7 @@ def _load_folder(folder: Path, log: Log | None, options: dict[str, Any]) -> dict
         fix = passed[0] if passed else f"Give a folder of {', '.join(_CHECKPOINT_SUFFIXES[:5])} or .pt files."
         raise InputError(f"{folder}: No policy was loaded from this folder. {fix}")
     for each in passed:
-        logging.getLogger("ope_bench").warning("Left out %s", each)
+        progress.warning("Left out %s", each)
     return policies
 
 

@@ -1,6 +1,5 @@
 """A policy written as a table: some of the log's features, and each action's probability."""
 
-import logging
 import re
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -19,6 +18,7 @@ from datamodules.files.text import listed, printable
 from datamodules.findings import Finding
 from datamodules.log import Log
 from datamodules.policies.faults import check_size
+from datamodules.progress import progress
 from datamodules.readers.options import Options
 from datamodules.readers.tables.cells import InputTable, match_labels
 from datamodules.readers.tables.encoding import SUM_TOLERANCE
@@ -103,7 +103,7 @@ def read_table_policy(path: Path, log: Log | None) -> TablePolicy:
         _check_coverage(policy, list(features), log)
         for key in comments:
             note = Finding("unread_policy_column", file=printable(str(path)), column=printable(key))
-            logging.getLogger("ope_bench").warning(note)
+            progress.warning(note)
         return policy
 
 

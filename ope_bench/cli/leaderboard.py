@@ -1,14 +1,12 @@
 """`ope-bench leaderboard`: merges result folders and ranks again."""
 
 import argparse
-import logging
 from pathlib import Path
 
 from datamodules.errors import InputError
+from datamodules.progress import progress
 from ope_bench.config.fields import require_known
 from ope_bench.pages.blocks import Page
-
-progress = logging.getLogger("ope_bench")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,6 +12,7 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from datamodules.errors import InputError, unknown
+from datamodules.progress import progress
 
 COMMANDS = {
     "run": "run a benchmark suite, then rank its estimators",
@@ -39,7 +40,6 @@ class Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(20_000, 20, 100)  # or importing Lightning spends over a second on looking for garbage
     atexit.register(gc.freeze)  # and the exit almost another
-    progress = logging.getLogger("ope_bench")
     progress.handlers, progress.propagate = [logging.StreamHandler()], False
     progress.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no Greek letters, for one

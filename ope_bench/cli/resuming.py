@@ -1,12 +1,12 @@
 """Lets `fit` go on from its last.ckpt, if that comes from the very same fit."""
 
-import logging
 from pathlib import Path
 
 from jsonargparse import Namespace
 
 from datamodules.files.storage import digest
 from datamodules.problem import Problem
+from datamodules.progress import progress
 from lightning_modules.stage import Stage
 from ope_bench.fitting.checkpoints import checkpoint_if_whole
 from ope_bench.fitting.first_release import FIRST_RELEASE
@@ -14,8 +14,6 @@ from ope_bench.fitting.keys import identity, rule_endings
 
 FIT_KEY = "ope_bench_fit"
 LOGGING_OPTIONS = {"default_root_dir", "logger", "log_every_n_steps", "enable_progress_bar", "profiler"}
-
-progress = logging.getLogger("ope_bench")
 
 
 def fit_key(method: Stage, problem: Problem, config: Namespace) -> str:

@@ -1,12 +1,10 @@
 """`ope-bench run`: run a suite's cells, then rank its estimators."""
 
 import argparse
-import logging
 from pathlib import Path
 
+from datamodules.progress import progress
 from ope_bench.cli.leaderboard import rank_folders
-
-progress = logging.getLogger("ope_bench")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

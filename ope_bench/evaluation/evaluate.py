@@ -1,6 +1,5 @@
 """`evaluate`: values of a user's own policies from a user's own log, with no simulator."""
 
-import logging
 import math
 import os
 import tempfile
@@ -21,6 +20,7 @@ from datamodules.known_reward import KnownReward, RewardRule
 from datamodules.log import Log
 from datamodules.policies.candidate import EndingRule, Policy
 from datamodules.problem import Problem
+from datamodules.progress import progress
 from datamodules.readers import load_log
 from datamodules.readers.options import Names
 from lightning_modules.estimator import Estimator
@@ -36,8 +36,6 @@ from ope_bench.fitting.cache import FitCache
 from ope_bench.fitting.methods import make
 from ope_bench.fitting.pipeline import Pipeline
 from ope_bench.pages.html import to_html
-
-progress = logging.getLogger("ope_bench")
 
 
 def evaluate(

@@ -1,18 +1,16 @@
 """First estimates, for a user who waits for the report."""
 
 import copy
-import logging
 from collections.abc import Iterable
 
 import torch
 
 from datamodules.batches.seeding import seeded
 from datamodules.files.text import amount, listed, printable
+from datamodules.progress import progress
 from lightning_modules.estimator import Estimator
 from lightning_modules.stage import Stage, is_built_in
 from ope_bench.fitting.pipeline import Pipeline
-
-progress = logging.getLogger("ope_bench")
 
 
 def preview(pipeline: Pipeline, blank: Estimator) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from datamodules.findings import Finding
 from datamodules.known_reward import KnownReward
 from datamodules.problem import Problem
+from datamodules.progress import progress
 from lightning_modules.auto.estimator import Auto
 from lightning_modules.auto.trust import trust_of
 from lightning_modules.estimator import Estimate, Estimator, Trust
@@ -31,8 +32,6 @@ from ope_bench.fitting.pipeline import Pipeline
 from ope_bench.fitting.resampling import Answer, Answers, resampled
 
 WHOLE = ()  # the question about the whole log. A group's is (column, label), and an outcome's its name
-
-progress = logging.getLogger("ope_bench")
 
 
 @dataclass

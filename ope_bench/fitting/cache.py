@@ -1,6 +1,5 @@
 """Keeps the fits that do not depend on the policies from one `evaluate` to the next."""
 
-import logging
 import os
 import shutil
 from contextlib import suppress
@@ -14,12 +13,11 @@ import datamodules
 import lightning_modules
 from datamodules.errors import InputError
 from datamodules.files.storage import cache_folder, digest, file_sha256, replacing
+from datamodules.progress import progress
 from ope_bench.fitting.checkpoints import checkpoint_if_whole
 
 LIMIT_VARIABLE = "OPE_BENCH_FITS_MB"
 DEFAULT_MEGABYTES = 1000
-
-progress = logging.getLogger("ope_bench")
 
 
 class FitCache:

@@ -1,12 +1,11 @@
 """Tells a waiting user how long some work will still take."""
 
-import logging
 import time
+
+from datamodules.progress import progress
 
 FIRST_SECONDS = 3.0  # of work, which show its pace
 SECONDS_BETWEEN = 30.0
-
-progress = logging.getLogger("ope_bench")
 
 
 class Countdown:

@@ -18,6 +18,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from datamodules.batches.seeding import seeded
 from datamodules.files.storage import digest
 from datamodules.problem import Problem
+from datamodules.progress import progress
 from lightning_modules.estimator import Estimate, Estimator
 from lightning_modules.estimators.model import Model
 from lightning_modules.ranks import alone
@@ -29,8 +30,6 @@ from ope_bench.fitting.first_release import FIRST_RELEASE
 from ope_bench.fitting.keys import identity, policy_free_key
 from ope_bench.fitting.products import fast_products
 from ope_bench.fitting.rollout_cache import CachedRollouts
-
-progress = logging.getLogger("ope_bench")
 
 
 class Pipeline:

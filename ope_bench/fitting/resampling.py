@@ -4,7 +4,6 @@ Hao et al., "Bootstrapping Fitted Q-Evaluation for Off-Policy Inference", 2021.
 """
 
 import copy
-import logging
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from datamodules.batches.seeding import mix
 from datamodules.files.storage import digest
 from datamodules.findings import Finding
 from datamodules.problem import Problem
+from datamodules.progress import progress
 from lightning_modules.estimator import Estimate, Estimator
 from lightning_modules.estimators.behaviour import Behaviour, logger_returns
 from ope_bench.fitting.countdown import Countdown
@@ -28,8 +28,6 @@ LEAST_RESAMPLES, MOST_RESAMPLES = 20, 200  # where nothing is
 AFFORDABLE = 3e7  # resamples × steps × policies
 ENOUGH_FOR_QUANTILES = 100
 FEW_EPISODES = 20
-
-progress = logging.getLogger("ope_bench")
 
 
 class Answer(NamedTuple):

@@ -1,7 +1,6 @@
 """Keeps each policy's rollouts in a cached model, so that one more policy costs only its own."""
 
 import inspect
-import logging
 from pathlib import Path
 
 import torch
@@ -11,6 +10,7 @@ from datamodules.files.storage import digest, file_sha256, replacing
 from datamodules.policies.candidate import Candidate
 from datamodules.policies.network import NetworkPolicy
 from datamodules.problem import Problem
+from datamodules.progress import progress
 from lightning_modules.estimators.model import Model
 from lightning_modules.world_models.returns import RolloutSummary, summarise_rollouts
 from lightning_modules.world_models.rollouts import WorldModel
@@ -18,8 +18,6 @@ from ope_bench.fitting.cache import FitCache
 from ope_bench.fitting.keys import policy_free_key, rule_endings
 
 VERSION = 1  # raise it when the same fit gives other rollouts
-
-progress = logging.getLogger("ope_bench")
 
 
 class CachedRollouts:

@@ -1,6 +1,5 @@
 """From a user's log to one policy, with no simulator: train on some episodes, and choose on the others."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from datamodules.policies.candidate import EndingRule
 from datamodules.policies.file import save_policy
 from datamodules.policies.network import NetworkPolicy
 from datamodules.problem import Problem
+from datamodules.progress import progress
 from lightning_modules.estimator import Estimator
 from lightning_modules.offline.learner import Learner
 from ope_bench.evaluation.evaluate import check_settings, evaluate
@@ -23,8 +23,6 @@ from ope_bench.fitting.keys import log_hash, rule_endings
 from ope_bench.fitting.methods import make
 from ope_bench.fitting.pipeline import Pipeline
 from ope_bench.offline.rollouts import POLICY_FILE
-
-progress = logging.getLogger("ope_bench")
 
 METHODS = ("bc", "rp", "repb_sde")
 HELD_OUT_EVERY = 3  # one episode in this many is kept from training

@@ -1,11 +1,11 @@
 """Turns a suite into its cells. All that can be checked without training is checked here."""
 
-import logging
 from collections.abc import Collection, Sequence
 from itertools import chain, product
 from pathlib import Path
 
 from datamodules.errors import InputError, unknown
+from datamodules.progress import progress
 from ope_bench.config import conf_files
 from ope_bench.config.fields import require_known
 from ope_bench.config.variations import variation_of
@@ -20,8 +20,6 @@ from ope_bench.runner.work import make_method
 from ope_bench.tasks.endings import ending_rule
 from ope_bench.tasks.policies import target_policies
 from ope_bench.tasks.task import Task, load_task, with_variation
-
-progress = logging.getLogger("ope_bench")
 
 
 def plan(suite: Suite, source: str, arguments: Sequence[str], out: Path) -> list[Cell]:

@@ -1,7 +1,6 @@
 """Runs the cells that are not done, says how it is going, and publishes all the rows."""
 
 import json
-import logging
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from datamodules.errors import InputError
 from datamodules.files.storage import make_folder
+from datamodules.progress import progress
 from ope_bench.config.fields import require
 from ope_bench.results.table import read_results
 from ope_bench.runner.cell import Cell, place_of
@@ -18,8 +18,6 @@ from ope_bench.runner.slurm import run_on_slurm
 from ope_bench.runner.suite import Suite, load_suite
 from ope_bench.runner.sweep import best_point, points_of
 from ope_bench.runner.workers import exiting_on_signals, run_locally
-
-progress = logging.getLogger("ope_bench")
 
 
 def run(source: str, arguments: Sequence[str], out: Path) -> int:

@@ -1,7 +1,6 @@
 """Sends cells to SLURM, several to a job, and follows them through the files that they write."""
 
 import contextlib
-import logging
 import os
 import shutil
 import subprocess
@@ -17,14 +16,13 @@ from filelock import FileLock, Timeout
 
 from datamodules.errors import InputError, import_extra
 from datamodules.files.storage import digest, make_folder
+from datamodules.progress import progress
 from ope_bench.runner.cell import Cell
 from ope_bench.runner.job import Job, failure_file, heartbeat_file
 from ope_bench.runner.suite import Slurm, Suite
 from ope_bench.runner.workers import EndedCells
 
 POLL_SECONDS = 10.0
-
-progress = logging.getLogger("ope_bench")
 
 
 def run_on_slurm(cells: Sequence[Cell], suite: Suite) -> EndedCells:

@@ -20,9 +20,8 @@ from typing import Any
 
 from datamodules.errors import InputError
 from datamodules.files.storage import write_text
+from datamodules.progress import progress
 from ope_bench.runner.cell import Cell
-
-progress = logging.getLogger("ope_bench")
 
 WORKERS_PER_GPU = 3
 PROGRESS_SECONDS = 300

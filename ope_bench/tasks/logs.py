@@ -1,6 +1,5 @@
 """A task's logs: generated and cached, or read from where others published them."""
 
-import logging
 import math
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from datamodules.files.storage import digest, file_sha256
 from datamodules.log import Log
 from datamodules.policies.candidate import Candidate
 from datamodules.policies.network import NetworkPolicy
+from datamodules.progress import progress
 from datamodules.readers import load_log
 from datamodules.spaces import ActionSpace, Box
 from datamodules.writer import save_log
@@ -24,8 +24,6 @@ from ope_bench.tasks.rollouts import ROLLOUT_VERSION, Steps, roll_out, with_memo
 from ope_bench.tasks.simulators.base import Simulator
 from ope_bench.tasks.simulators.choice import make_simulator, simulator_recipe
 from ope_bench.tasks.task import Dataset, Task
-
-progress = logging.getLogger("ope_bench")
 
 GENERATOR_VERSION = 1  # raise it when the same recipe gives another log
 

@@ -4,7 +4,6 @@ Given a `dataset`, each function also values the targets that it adds to the tas
 """
 
 import json
-import logging
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +16,7 @@ from datamodules.errors import InputError
 from datamodules.files.storage import digest, write_text
 from datamodules.policies.candidate import Candidate
 from datamodules.policies.network import NetworkPolicy
+from datamodules.progress import progress
 from ope_bench.tasks.cache import cached_file
 from ope_bench.tasks.pixels.episodes import write_npz
 from ope_bench.tasks.pixels.simulator import PixelControl
@@ -32,8 +32,6 @@ from ope_bench.tasks.simulators.base import Simulator, SolvedSimulator
 from ope_bench.tasks.simulators.choice import make_simulator, simulator_recipe
 from ope_bench.tasks.task import Task
 from ope_bench.tasks.written_policies import WrittenPolicy
-
-progress = logging.getLogger("ope_bench")
 
 TRUTH_SEED = 2**40  # far from any seed of a log
 START_SEEDS = TRUTH_SEED + 1 + np.arange(100)

@@ -1,6 +1,5 @@
 """Logs of frames. Each episode is a file in the cache, which every log that holds it shares."""
 
-import logging
 import math
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,6 +15,7 @@ from datamodules.files.storage import digest, replacing
 from datamodules.images.frames import Frames, concatenate, select
 from datamodules.log import Log
 from datamodules.policies.candidate import Candidate
+from datamodules.progress import progress
 from datamodules.readers.frame_cache import FrameCache, StoredImages
 from ope_bench.config.fields import require
 from ope_bench.tasks.cache import cached_file
@@ -24,8 +24,6 @@ from ope_bench.tasks.policies import logging_policies
 from ope_bench.tasks.rollouts import ROLLOUT_VERSION, roll_out
 from ope_bench.tasks.simulators.choice import simulator_recipe
 from ope_bench.tasks.task import Task
-
-progress = logging.getLogger("ope_bench")
 
 EPISODE_VERSION = 1  # raise it when the same recipe gives another file
 GROUP_SIZE = 10  # episodes that are rolled out side by side

@@ -1,7 +1,6 @@
 """Gymnasium's environments, side by side and without their time limits."""
 
 import contextlib
-import logging
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -11,10 +10,9 @@ import numpy as np
 
 from datamodules.errors import InputError, import_extra, unknown
 from datamodules.policies.programs import load_name, source_sha256
+from datamodules.progress import progress
 from datamodules.spaces import ActionSpace, Box, Discrete
 from ope_bench.tasks.simulators.base import Simulator, StepResult
-
-progress = logging.getLogger("ope_bench")
 
 
 class GymSimulator(Simulator):

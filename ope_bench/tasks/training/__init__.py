@@ -1,6 +1,5 @@
 """Makes a task's target policies: trains one network, and picks policies of given values along the way."""
 
-import logging
 import re
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from datamodules.files.storage import make_folder
 from datamodules.policies.candidate import Candidate
 from datamodules.policies.file import save_policy
 from datamodules.policies.network import NetworkPolicy
+from datamodules.progress import progress
 from ope_bench.config.fields import require, require_at_least, require_known
 from ope_bench.tasks.pixels.simulator import PixelControl
 from ope_bench.tasks.rollouts import discounted_returns
@@ -22,8 +22,6 @@ from ope_bench.tasks.training.fitted_q import fitted_q_snapshots
 from ope_bench.tasks.training.graded import graded_policies
 from ope_bench.tasks.training.online import online_snapshots
 from ope_bench.tasks.training.path import TrainingPath, without_noise
-
-progress = logging.getLogger("ope_bench")
 
 TRAINERS = {"ppo": online_snapshots, "sac": online_snapshots, "fqi": fitted_q_snapshots}
 CHECKPOINT = "training.checkpoint"

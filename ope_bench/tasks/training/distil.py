@@ -1,7 +1,6 @@
 """Turns policies on states into policies on pixels, by one encoder that reads the state from the frames."""
 
 import itertools
-import logging
 import math
 
 import numpy as np
@@ -14,12 +13,11 @@ from datamodules.images.frames import Frames
 from datamodules.policies.candidate import Candidate
 from datamodules.policies.images import ImageEncoder, resized
 from datamodules.policies.network import NetworkPolicy
+from datamodules.progress import progress
 from ope_bench.tasks.pixels.simulator import STACK, PixelControl
 from ope_bench.tasks.rollouts import roll_out
 from ope_bench.tasks.task import Training
 from ope_bench.tasks.training.path import with_noise
-
-progress = logging.getLogger("ope_bench")
 
 SIZE = 32
 EPOCHS, BATCH, LEARNING_RATE = 12, 64, 0.002

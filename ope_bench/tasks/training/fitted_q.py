@@ -1,6 +1,5 @@
 """Fitted Q-iteration (Ernst et al., 2006) with a small network, on a simulator that can try every action."""
 
-import logging
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,13 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.policies.network import NetworkPolicy
+from datamodules.progress import progress
 from datamodules.spaces import Discrete
 from ope_bench.config.fields import from_fields, require
 from ope_bench.tasks.simulators.base import ArraySimulator
 from ope_bench.tasks.simulators.choice import make_simulator
 from ope_bench.tasks.task import Task
-
-progress = logging.getLogger("ope_bench")
 
 
 @dataclass

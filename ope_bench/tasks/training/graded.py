@@ -1,6 +1,5 @@
 """dm_control's policies, chosen from a training run at given shares of its best return."""
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 from datamodules.errors import InputError
 from datamodules.policies.candidate import Candidate
 from datamodules.policies.network import NetworkPolicy
+from datamodules.progress import progress
 from ope_bench.config.fields import require, require_at_least
 from ope_bench.tasks.pixels.simulator import EPISODE_STEPS, PixelControl
 from ope_bench.tasks.policies import LOGGERS
@@ -17,8 +17,6 @@ from ope_bench.tasks.task import Task, Training
 from ope_bench.tasks.training.distil import distil
 from ope_bench.tasks.training.path import TrainingPath, with_noise
 from ope_bench.tasks.training.resumable import control_snapshots
-
-progress = logging.getLogger("ope_bench")
 
 BEST_OF_LAST = 4  # the last snapshots, among which the best is sought
 TOLERANCE = 0.15  # of the best return

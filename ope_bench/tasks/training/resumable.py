@@ -1,6 +1,5 @@
 """PPO and SAC on dm_control, in parts. Each part starts from the checkpoint that the last one left."""
 
-import logging
 import pickle
 import time
 from dataclasses import replace
@@ -14,12 +13,11 @@ from datamodules.batches.seeding import mix
 from datamodules.errors import InputError, import_extra
 from datamodules.files.storage import replacing
 from datamodules.policies.network import NetworkPolicy
+from datamodules.progress import progress
 from ope_bench.config.fields import require
 from ope_bench.tasks.simulators.control import Control
 from ope_bench.tasks.task import Task
 from ope_bench.tasks.training.online import make_agent, policy_of
-
-progress = logging.getLogger("ope_bench")
 
 FORMAT_VERSION = 1
 

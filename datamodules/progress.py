@@ -1,0 +1,5 @@
+"""The one logger for progress and warnings. The command line sends it to stderr."""
+
+import logging
+
+progress = logging.getLogger("ope_bench")
