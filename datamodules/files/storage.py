@@ -58,6 +58,11 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
 def make_folder(path: Path, fix: str = "Choose another.") -> Path:
     """Make a folder for output, and check before the work starts that it can be written."""
     path = path.expanduser()

@@ -9,7 +9,7 @@ import safetensors
 import safetensors.torch
 
 from datamodules.errors import InputError, reading
-from datamodules.files.storage import replacing
+from datamodules.files.storage import write_bytes
 from datamodules.policies.faults import USE_PYTHON, NotAPolicy
 from datamodules.policies.network import NetworkPolicy
 
@@ -28,8 +28,7 @@ def save_policy(policy: NetworkPolicy, path: str | os.PathLike, notes: dict[str,
     tensors = {name: tensor.cpu() for name, tensor in policy.state_dict().items()}
     content = safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(description)})
     try:
-        with replacing(Path(path)) as scratch:
-            scratch.write_bytes(content)
+        write_bytes(Path(path), content)
     except OSError as error:
         raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from error
 

@@ -1,7 +1,6 @@
 """Keeps the fits that do not depend on the policies from one `evaluate` to the next."""
 
 import os
-import shutil
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +11,7 @@ import torch
 import datamodules
 import lightning_modules
 from datamodules.errors import InputError
-from datamodules.files.storage import cache_folder, digest, file_sha256, replacing
+from datamodules.files.storage import cache_folder, digest, file_sha256, write_bytes
 from datamodules.progress import progress
 from ope_bench.fitting.checkpoints import checkpoint_if_whole
 
@@ -38,20 +37,18 @@ class FitCache:
                 os.utime(path)
         return saved
 
-    def keep(self, checkpoint: Path, says_so: bool = True) -> None:
-        """Copy a checkpoint in, and delete the least recently used ones that exceed the limit."""
-        if checkpoint.stat().st_size > self.most_bytes:
-            return
+    def keep(self, name: str, checkpoint: bytes) -> bool:
+        """Add a checkpoint, and delete the least recently used beyond the limit. Return if it was added."""
+        if len(checkpoint) > self.most_bytes:
+            return False
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # they are made from a user's data
-            with replacing(self._path(checkpoint.name)) as scratch:
-                shutil.copyfile(checkpoint, scratch)
+            write_bytes(self._path(name), checkpoint)
             self._trim()
         except OSError as error:
             progress.warning("Warning: the fit cannot be kept in %s (%s).", self.folder, error.strerror)
-            return
-        if says_so:
-            progress.info("The fit is kept in %s, for any policies. cache=false turns that off.", self.folder)
+            return False
+        return True
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{self._software}-{name}"

@@ -14,7 +14,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from datamodules.errors import InputError
-from datamodules.files.storage import replacing
+from datamodules.files.storage import write_bytes
 from lightning_modules.settings import is_storable
 
 SECONDS_BETWEEN = 30.0
@@ -75,8 +75,7 @@ class WholeFiles(TorchCheckpointIO):
             checkpoint["hyper_parameters"] = {name: value for name, value in settings if is_storable(value)}
         content = io.BytesIO()  # torch would report a full disk as a RuntimeError about positions
         torch.save(checkpoint, content)
-        with replacing(Path(path)) as scratch:
-            scratch.write_bytes(content.getbuffer())
+        write_bytes(Path(path), content.getvalue())
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

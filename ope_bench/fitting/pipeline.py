@@ -53,7 +53,7 @@ class Pipeline:
         estimator.attach(self.problem)
         seconds = 0.0 if all(estimator.refusals(self.problem)) else self.fit(estimator, logger, callbacks)
         if self.cache and type(estimator) is Model:
-            estimator.summarise = CachedRollouts(estimator, self.cache, self.folder)
+            estimator.summarise = CachedRollouts(estimator, self.cache)
         if seconds > SECONDS_BETWEEN:
             progress.info("The fits are done. Computing the values")
         start = self.clock()
@@ -94,8 +94,9 @@ class Pipeline:
             self._train(stage, logger, hooks, resumed=path if saved else None)
             if shared_key:
                 path.replace(finished)
-                if self.cache:
-                    self.cache.keep(finished)
+                if self.cache and self.cache.keep(finished.name, finished.read_bytes()):
+                    message = "The fit is kept in %s, for any policies. cache=false turns that off."
+                    progress.info(message, self.cache.folder)
             return stopwatch.seconds
 
     def _shared_fit(self, path: Path) -> dict[str, Any] | None:

@@ -1,12 +1,13 @@
 """Keeps each policy's rollouts in a cached model, so that one more policy costs only its own."""
 
 import inspect
+import io
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from datamodules.files.storage import digest, file_sha256, replacing
+from datamodules.files.storage import digest, file_sha256
 from datamodules.policies.candidate import Candidate
 from datamodules.policies.network import NetworkPolicy
 from datamodules.problem import Problem
@@ -27,8 +28,8 @@ class CachedRollouts:
     describe in full takes part.
     """
 
-    def __init__(self, model: Model, cache: FitCache, folder: Path) -> None:
-        self.cache, self.folder, problem = cache, folder, model.problem
+    def __init__(self, model: Model, cache: FitCache) -> None:
+        self.cache, problem = cache, model.problem
         self.facts = [policy_free_key(model), _rule_key(problem), problem.gamma, problem.horizon, VERSION]
 
     def __call__(
@@ -37,16 +38,14 @@ class CachedRollouts:
         if type(policy.policy) is not NetworkPolicy or not all(self.facts[:2]):
             return summarise_rollouts(model, policy, starts, problem, thins=thins)
         key = digest([self.facts, policy.policy.fingerprint, starts.tolist(), thins])
-        path = self.folder / f"Rollouts-{key}.ckpt"
-        if saved := self.cache.find(path.name):
+        name = f"Rollouts-{key}.ckpt"
+        if saved := self.cache.find(name):
             progress.info("Reusing the rollouts of %s", policy.name)
             values, *rest = saved["ope_bench"]
             return RolloutSummary(values.to(starts.device), *rest)
         summary = summarise_rollouts(model, policy, starts, problem, thins=thins)
-        with replacing(path) as scratch:
-            torch.save({"ope_bench": list(summary)}, scratch)
-        self.cache.keep(path, says_so=False)
-        path.unlink(missing_ok=True)
+        torch.save({"ope_bench": list(summary)}, content := io.BytesIO())
+        self.cache.keep(name, content.getvalue())
         return summary
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from datamodules.files.storage import replacing, write_text
+from datamodules.files.storage import write_bytes, write_text
 from datamodules.files.text import printable
 from ope_bench.pages.blocks import Block, Image, Page, Section, Table, shown
 
@@ -23,8 +23,7 @@ def export(page: Page, folder: Path) -> None:
     names: Counter[str] = Counter()
     for titles, caption, block in _captioned(shown(page.sections, "markdown"), [], ""):
         if isinstance(block, Image):
-            with replacing(folder / Path(block.file).with_suffix(".pdf")) as scratch:
-                scratch.write_bytes(block.encoded("pdf"))
+            write_bytes(folder / Path(block.file).with_suffix(".pdf"), block.encoded("pdf"))
         elif isinstance(block, Table):
             name = "-".join(re.findall(r"[a-z0-9]+", " ".join(titles).lower()))[:100] or "table"
             names[name] += 1

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from datamodules.files.storage import replacing, write_text
+from datamodules.files.storage import write_bytes, write_text
 from ope_bench.pages.blocks import Image, Page
 from ope_bench.pages.html import to_html
 from ope_bench.pages.markdown import to_markdown
@@ -16,8 +16,7 @@ def write_page(page: Page, folder: Path) -> dict[str, bytes]:
     for name in set(page.image_files) - set(images):  # left by other rows, it would mislead
         (folder / name).unlink(missing_ok=True)
     for name, png in images.items():
-        with replacing(folder / name) as scratch:
-            scratch.write_bytes(png)
+        write_bytes(folder / name, png)
     document = json.dumps(page.document, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
     for suffix, text in (("md", to_markdown(page)), ("json", document), ("html", to_html(page))):
         write_text(folder / f"{page.kind}.{suffix}", text)

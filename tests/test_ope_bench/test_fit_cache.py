@@ -132,12 +132,15 @@ def test_the_least_recently_used_fit_goes_first(fits, tmp_path, monkeypatch):
     cache = FitCache()
     for name, numbers in {"a": 100_000, "b": 100_000, "c": 100_000, "too large": 300_000}.items():
         torch.save({"ope_bench": torch.zeros(numbers)}, tmp_path / f"{name}.ckpt")
+
+    def keep(name):
+        return cache.keep(name, (tmp_path / name).read_bytes())
+
     for age, name in enumerate("ab"):
-        cache.keep(tmp_path / f"{name}.ckpt")
+        keep(f"{name}.ckpt")
         os.utime(next(fits.glob(f"*-{name}.ckpt")), (age, age))
     assert cache.find("a.ckpt")
-    cache.keep(tmp_path / "c.ckpt")
-    cache.keep(tmp_path / "too large.ckpt")
+    assert keep("c.ckpt") and not keep("too large.ckpt")
     assert sorted(path.name.partition("-")[2] for path in fits.iterdir()) == ["a.ckpt", "c.ckpt"]
 
 
