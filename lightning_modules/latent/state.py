@@ -67,6 +67,7 @@ class LatentState(Stage):
 
     def build(self) -> None:
         self._made: tuple[tuple, Problem] | None = None
+        self._gaps: tuple[tuple, Tensor] | None = None
         if self.is_used:
             self.clones = Clones(self.spec, self.encoder.size + 1)
 
@@ -111,32 +112,36 @@ class LatentState(Stage):
             return observations
         return self.encoder.states(Pasts.of_starts(observations, self.spec))
 
-    @torch.no_grad()
     def gaps(self) -> Tensor:
         """Return how far each clone strays from its policy on held-out steps.
 
         A gap is a total variation, or the root mean square error of the actions' means and deviations, in
         standard deviations of the logged actions.
         """
+        version = (self._with_states(self.problem), self.steps_done)  # either changes with the weights
+        if self._gaps is None or self._gaps[0] != version:
+            self._gaps = version, self._measured_gaps()
+        return self._gaps[1]
+
+    @torch.no_grad()
+    def _measured_gaps(self) -> Tensor:
         data, is_held_out = self.problem.data, self.encoder.is_held_out()
         rows = data.rows[is_held_out] if is_held_out.any() else data.rows
         rows = rows[:: math.ceil(len(rows) / TESTED_STEPS)]
 
         def choices(problem: Problem, seed: int) -> Tensor:
-            return choices_at(
-                problem.candidates, problem.data.policy_observations[rows], TEST_DRAWS, seed
-            ).cpu()
+            observations = problem.data.policy_observations[rows]
+            return choices_at(problem.candidates, observations, TEST_DRAWS, seed).cpu()
 
         real, cloned = choices(self.problem, 0), choices(self._with_states(self.problem), 1)
         logged = self.spec.actions
         if self.spec.action_count:
             return (real - cloned)[0].abs().sum(dim=2).mean(dim=1) / 2
         real, cloned = (each.clamp(logged.low, logged.high) / logged.std for each in (real, cloned))
-        squares = (real.mean(dim=0) - cloned.mean(dim=0)).square() + (
-            real.std(dim=0) - cloned.std(dim=0)
-        ).square()
+        of_means = (real.mean(dim=0) - cloned.mean(dim=0)).square()
+        of_deviations = (real.std(dim=0) - cloned.std(dim=0)).square()
         by_chance = 1.5 * (real.var(dim=0) + cloned.var(dim=0)) / TEST_DRAWS
-        return (squares - by_chance).mean(dim=(1, 2)).clamp(min=0).sqrt()
+        return (of_means + of_deviations - by_chance).mean(dim=(1, 2)).clamp(min=0).sqrt()
 
     def warnings(self) -> list[list[str]]:
         """Return a finding for each policy whose clone strays, and one for an ending rule."""
@@ -154,11 +159,8 @@ class LatentState(Stage):
         gaps = [
             f"{printable(name)} {gap:.2f}" for name, gap in zip(self.spec.policies, self.gaps(), strict=True)
         ]
-        unit = (
-            "a share of their actions"
-            if self.spec.action_count
-            else "standard deviations of the logged actions"
-        )
+        is_discrete = self.spec.action_count > 0
+        unit = "a share of their actions" if is_discrete else "standard deviations of the logged actions"
         return [
             f"It learned a state of {self.encoder.size + 1} numbers from the images, and cloned the policies "
             f"onto it. The clones' errors on held-out steps, as {unit}: {listed(gaps)}."

@@ -108,7 +108,7 @@ def evaluate(
     key = problem.fingerprint  # calls every policy on every observation, so a fault there shows now
     known = None if reward is None else KnownReward(reward, problem)
     doubted = outcomes_of_the_past(problem) if state == "auto" else []
-    questions = Questions(known, intervals, below is not None, doubted)
+    questions = Questions(known, intervals, below is not None, out is not None, doubted)
     with tempfile.TemporaryDirectory(prefix="ope-bench-") as scratch:
         folder = Path(scratch) if out is None else make_folder(Path(out))
         pipeline = Pipeline(problem, folder / "stages", key, fits)

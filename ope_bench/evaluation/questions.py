@@ -66,6 +66,7 @@ class Questions:
     known: KnownReward | None
     wants_intervals: bool
     wants_spreads: bool
+    wants_replays: bool  # only the page shows them
     outcomes_of_the_past: Collection[str]  # that depend on more than the state
 
     def ask(self, pipeline: Pipeline, method: Estimator) -> Reply:
@@ -88,7 +89,8 @@ class Questions:
         for name in self.outcomes_of_the_past if method.learns_from_transitions else ():
             reply.note(name, Finding("outcome_needs_history", column=name))
         if any(each.value is not None for each in answers[WHOLE].estimates):
-            reply.replays = [] if known else replays_of(fitted)
+            if self.wants_replays and not known:
+                reply.replays = replays_of(fitted)
             if self.wants_spreads:
                 _add_spreads(reply, pipeline, fitted, known)
         return reply
