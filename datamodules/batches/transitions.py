@@ -103,9 +103,9 @@ class Transitions:
             self.has_next.index_select(0, steps),
         )
 
-    def chunks(self, size: int | None = None, every_step: bool = False) -> Iterator[Batch]:
+    def chunks(self, every_step: bool = False) -> Iterator[Batch]:
         """The usable steps, or all of them, once and in order."""
-        size = size or min(chunk_size(self.observations), chunk_size(self.policy_observations))
+        size = min(chunk_size(self.observations), chunk_size(self.policy_observations))
         wanted = torch.arange(len(self.rows), device=self.rows.device) if every_step else self.usable
         return (self[steps] for steps in wanted.split(size))
 

@@ -18,7 +18,9 @@ def find_file(name: str, *, url: str, sha256: str | None = None, folders: Sequen
     Only a download is held to `sha256`: a file that the user put in place is taken as it is.
     """
     cached = cache_folder() / "downloads" / name
-    for path in (*_user_copies(name, folders), cached):
+    root = os.environ.get("OPE_BENCH_DATA")
+    under_root = _search(Path(root).expanduser(), name) if root else ()
+    for path in (*under_root, *(Path(folder).expanduser() / name for folder in folders), cached):
         if path.is_file():
             return path
     try:
@@ -32,12 +34,6 @@ def find_file(name: str, *, url: str, sha256: str | None = None, folders: Sequen
             f"Fetch '{name}' and put it in a folder that $OPE_BENCH_DATA names, or in {cached.parent}."
         ) from error
     return cached
-
-
-def _user_copies(name: str, folders: Sequence[Path]) -> Iterator[Path]:
-    if root := os.environ.get("OPE_BENCH_DATA"):
-        yield from _search(Path(root).expanduser(), name)
-    yield from (Path(folder).expanduser() / name for folder in folders)
 
 
 def _search(root: Path, name: str) -> Iterator[Path]:

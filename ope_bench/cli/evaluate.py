@@ -9,7 +9,6 @@ from typing import Any
 from datamodules.discount import check_discount
 from datamodules.errors import InputError, unknown
 from ope_bench.cli.log_arguments import add_log_arguments, log_from
-from ope_bench.cli.policy_arguments import add_policy_arguments, policies_from
 from ope_bench.config.overrides import parse_overrides
 
 KEYS = {
@@ -23,8 +22,16 @@ KEYS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_log_arguments(parser)
-    add_policy_arguments(parser)
     add = parser.add_argument
+    add(
+        "--policy",
+        action="append",
+        required=True,
+        metavar="[NAME=]SOURCE[,OPTION...]",
+        help="a policy file, a folder of checkpoints, FILE.py:NAME, package.module:NAME or uniform; "
+        "repeats. The options are frame (it takes a DataFrame), features=A+B, greedy, epsilon=CHANCE, "
+        "noise=STD, output=KIND, vecnormalize=FILE|none and programs, as in a=agent.zip,greedy,epsilon=0.1",
+    )
     add(
         "overrides",
         nargs="*",
@@ -49,9 +56,9 @@ def main(args: argparse.Namespace) -> int:
     overrides = _overrides(args.overrides, estimators)
     with redirect_stdout(sys.stderr):  # a user's policy may print
         log = log_from(args)
-        policies = policies_from(args, log)
+        from datamodules.policies.sources import load_callable, load_policies
 
-        from datamodules.policies.sources import load_callable
+        policies = load_policies(args.policy, log)  # a fault shows before Lightning is imported
         from ope_bench.evaluation.evaluate import evaluate
 
         options = {"horizon": args.horizon, "below": args.below, "out": args.out, **overrides}

@@ -21,10 +21,9 @@ from lightning_modules.settings import is_storable, one_line, plain
 from lightning_modules.stage import Stage
 from ope_bench.cli.configs import CONFIG_KEY, expanded
 from ope_bench.cli.resuming import FIT_KEY, checkpoint_to_resume, fit_key
-from ope_bench.evaluation.copies import copies
 from ope_bench.evaluation.report import Row
 from ope_bench.evaluation.report_text import conclusion, table_of
-from ope_bench.evaluation.verdict import decide
+from ope_bench.evaluation.verdict import decide, find_copies
 from ope_bench.fitting.checkpoints import LastCheckpoint
 from ope_bench.fitting.methods import keep_settings, model_config, portable
 from ope_bench.fitting.pipeline import ordinary_exits, quiet_lightning
@@ -161,5 +160,5 @@ def _show(method: Estimator, estimates: list[Estimate], truths: dict[str, TrueVa
         if truths
     ]
     name = type(method).__name__
-    ending = conclusion(decide(name, estimates, copies(method.problem)), {name: method.explanation()})
+    ending = conclusion(decide(name, estimates, find_copies(method.problem)), {name: method.explanation()})
     print(*filter(None, [table_of(rows), ending]), sep="\n\n", end="\n\n")

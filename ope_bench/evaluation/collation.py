@@ -9,11 +9,10 @@ from datamodules.problem import Problem
 from lightning_modules.auto.tuning import LATE_STEPS
 from lightning_modules.estimators.behaviour import logger_returns
 from lightning_modules.questions.risk import Spread
-from ope_bench.evaluation.copies import copies
 from ope_bench.evaluation.questions import WHOLE, Reply
 from ope_bench.evaluation.report import GroupReport, OutcomeReport
 from ope_bench.evaluation.row import Row
-from ope_bench.evaluation.verdict import Verdict, decide
+from ope_bench.evaluation.verdict import Verdict, decide, find_copies
 
 LEADER = "auto"  # the verdict is this estimator's, or else that of the first with intervals
 
@@ -37,7 +36,7 @@ class Collation:
         for name in self.leader_first:
             problem, estimates = self.replies[name].answers[question]
             if any(each.draws for each in estimates) and (
-                verdict := decide(name, estimates, copies(problem), logger_returns(problem, LATE_STEPS))
+                verdict := decide(name, estimates, find_copies(problem), logger_returns(problem, LATE_STEPS))
             ):
                 return verdict
         return None

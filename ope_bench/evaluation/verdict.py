@@ -3,16 +3,15 @@
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 
 from datamodules.files.text import amount, listed
+from datamodules.problem import Problem
+from lightning_modules.estimator import Estimate
 from ope_bench.evaluation.sample_size import Trial, plan_trial
-
-if TYPE_CHECKING:
-    from lightning_modules.estimator import Estimate
 
 ROUNDING = 1e-6  # of two values' size: a smaller difference is none
 CONFIDENCE = 0.9  # that the best policy is in the running
@@ -73,9 +72,19 @@ def named(policies: Sequence[str | None], most: int = MOST_NAMED) -> str:
     return listed(["the logging policy" if name is None else f"'{name}'" for name in policies], most)
 
 
+def find_copies(problem: Problem) -> dict[str, str]:
+    """Map each policy that acts as an earlier one does at every logged observation to the first such."""
+    choices = dict(zip(problem.spec.policies, problem.choices[0], strict=True))
+    firsts = {
+        name: next(other for other, theirs in choices.items() if torch.equal(own, theirs))
+        for name, own in choices.items()
+    }
+    return {name: first for name, first in firsts.items() if first != name}
+
+
 def decide(
     estimator: str,
-    estimates: Sequence["Estimate"],
+    estimates: Sequence[Estimate],
     copies: Mapping[str, str] | None = None,
     returns: np.ndarray | None = None,
 ) -> Verdict | None:

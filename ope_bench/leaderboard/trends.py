@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,9 +11,6 @@ from ope_bench.leaderboard.ranking import Leaderboard
 from ope_bench.leaderboard.wording import number
 from ope_bench.pages.blocks import Image, Section, Table
 from ope_bench.pages.grouping import group
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 Line = dict[float, list[float]]  # each seed's error, by the quantity's value
 Panels = dict[str, dict[str, Line]]  # by log, and then by estimator
@@ -31,7 +27,10 @@ def trend_sections(board: Leaderboard, image_file: str) -> Iterator[Section]:
     cells = [cell for table in tables for cell in table.counted if cell.applies]
     for quantity, label in QUANTITIES.items():
         if panels := _panels(cells, quantity):
-            image = Image(image_file.format(quantity), partial(_draw, panels, quantity))
+            from ope_bench.leaderboard.figures import draw_trend  # matplotlib is slow to import
+
+            draw = partial(draw_trend, panels, label, is_logarithmic=quantity != "random")
+            image = Image(image_file.format(quantity), draw)
             yield Section(f"Error against {label.lower()}", [image, _table(panels)], _CAPTION)
 
 
@@ -52,9 +51,3 @@ def _table(panels: Panels) -> Table:
         for estimator, line in lines.items()
     ]
     return Table.of(["Log", "Estimator", *(f"{x:,.10g}" for x in values)], rows, texts=2)
-
-
-def _draw(panels: Panels, quantity: str) -> "Figure":
-    from ope_bench.leaderboard.figures import draw_trend  # matplotlib is slow to import
-
-    return draw_trend(panels, QUANTITIES[quantity], is_logarithmic=quantity != "random")

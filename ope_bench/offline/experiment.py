@@ -9,9 +9,12 @@ from datamodules.findings import Finding
 from datamodules.policies.file import save_policy
 from datamodules.policies.network import NetworkPolicy
 from lightning_modules.offline.learner import Learner
-from ope_bench.offline import page
+from ope_bench.offline.page import page_of
 from ope_bench.offline.rollouts import POLICY_FILE, Returns
+from ope_bench.pages.files import write_page
+from ope_bench.pages.terminal import show
 from ope_bench.results.record import OfflineResult, warning_columns
+from ope_bench.results.table import write_results
 from ope_bench.runner.cell import Cell, Row
 from ope_bench.runner.suite import Suite
 from ope_bench.runner.work import logger_for, method_for, pipeline_for, provenance
@@ -60,7 +63,11 @@ def failed_rows(cell: Cell, reason: str) -> list[Row]:
 
 
 def publish(rows: Sequence[Row], suite: Suite, out: Path) -> None:
-    page.publish([_with_variant(OfflineResult(**row), suite) for row in rows], out)
+    """Write results.csv, the figures and leaderboard.{md,json,html}, and print the main table."""
+    results = [_with_variant(OfflineResult(**row), suite) for row in rows]
+    write_results(results, out / "results.csv")
+    write_page(page := page_of(results), out)
+    show(page)
 
 
 def without_noise(policy: NetworkPolicy) -> NetworkPolicy:

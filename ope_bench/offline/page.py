@@ -2,27 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
 
 from ope_bench.leaderboard.remarks import commands
 from ope_bench.offline import published
 from ope_bench.offline.summary import by_log, by_method, mean_of, sweep_of
 from ope_bench.pages.blocks import FILES, Image, Page, Section, Table
-from ope_bench.pages.files import write_page
 from ope_bench.pages.grouping import group
-from ope_bench.pages.terminal import show
 from ope_bench.results.record import OfflineResult
-from ope_bench.results.table import write_results
 
 FORMAT_VERSION = 1  # of leaderboard.json
 CURVES, SWEEP = "curves.png", "sweep.png"
-
-
-def publish(results: Sequence[OfflineResult], out: Path) -> None:
-    """Write results.csv, the figures and leaderboard.{md,json,html}, and print the main table."""
-    write_results(results, out / "results.csv")
-    write_page(page := page_of(results), out)
-    show(page)
 
 
 def page_of(results: Sequence[OfflineResult]) -> Page:

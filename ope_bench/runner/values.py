@@ -9,8 +9,7 @@ from datamodules.problem import Problem
 from lightning_modules.estimator import Estimate, Estimator
 from lightning_modules.representation.base import LSPE
 from ope_bench import leaderboard
-from ope_bench.evaluation.copies import copies
-from ope_bench.evaluation.verdict import decide, interval
+from ope_bench.evaluation.verdict import decide, find_copies, interval
 from ope_bench.fitting.pipeline import Pipeline
 from ope_bench.fitting.resampling import with_intervals
 from ope_bench.results.record import Result, warning_columns
@@ -36,7 +35,7 @@ def run_cell(cell: Cell) -> list[Row]:
     estimates, seconds = run(pipeline, estimator, logger, [scoring])
     seconds += getattr(problem, "state_seconds", 0.0)
     added = [each for each in problem.history.findings if each.severity == "note"]
-    verdict = decide(cell.estimator, estimates, copies(problem))
+    verdict = decide(cell.estimator, estimates, find_copies(problem))
     scoring.record(estimator, estimates, logger, "test/")
     traces = _traces(estimator, estimates)
     logger.finalize("success")

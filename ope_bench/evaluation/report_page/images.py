@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from datamodules.problem import Problem
 from lightning_modules.latent.frames import frame_shape
 from lightning_modules.questions.replay import Replay
 from ope_bench.pages.blocks import Block, Charts, Image, Section, Text
 from ope_bench.pages.charts import Axis, Chart
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from ope_bench.pages.plots import panel_grid
 
 FRAMES = 6
 
@@ -32,9 +30,7 @@ def images_section(problem: Problem, replays: Sequence[Replay]) -> Section:
     return Section("What the images show", blocks)
 
 
-def _frames(problem: Problem) -> "Figure":
-    from ope_bench.pages.plots import panel_grid  # matplotlib is slow to import
-
+def _frames(problem: Problem) -> Figure:
     log, longest = problem.log, problem.log.lengths.argmax()
     times = np.unique(np.linspace(0, log.lengths[longest] - 1, FRAMES).astype(int))
     images = log.observations[log.rows[log.first_steps[longest] + times]]

@@ -11,7 +11,7 @@ from datamodules.errors import InputError
 from datamodules.log import Log
 from datamodules.policies.sources import load_policies, load_policy
 from datamodules.readers import load_log
-from ope_bench.cli.policy_arguments import add_policy_arguments, policies_from
+from ope_bench.cli import evaluate
 
 SAMPLE = Path(__file__).parent / "samples" / "policy_v1.safetensors"
 WARDS = pd.DataFrame(
@@ -44,9 +44,9 @@ def test_names_and_options():
 def test_the_flag_with_a_python_file_and_the_uniform_policy(capsys):
     Path("helper.py").write_text("ACTION = 1")
     Path("mine.py").write_text("import helper\nprint('hi')\ndef act(x): return 0 * x.long() + helper.ACTION")
-    add_policy_arguments(parser := argparse.ArgumentParser())
-    args = parser.parse_args(["--policy", "e=mine.py:act,epsilon=0.5", "--policy", "uniform"])
-    policies = policies_from(args, chain(np.arange(3)))
+    evaluate.add_arguments(parser := argparse.ArgumentParser())
+    args = parser.parse_args(["log.csv", "--policy", "e=mine.py:act,epsilon=0.5", "--policy", "uniform"])
+    policies = load_policies(args.policy, chain(np.arange(3)))
     chances = {name: policy(torch.zeros(1)).probs.tolist() for name, policy in policies.items()}
     assert chances == {"e": [[0.25, 0.75]], "uniform": [[0.5, 0.5]]}
     assert capsys.readouterr().out == ""
