@@ -63,13 +63,9 @@ class KnownReward:
 
     def _rewards(self, states: Tensor, actions: Tensor, following: Tensor) -> Tensor:
         fix = f"It must map {len(states)} observations, actions and next observations to as many rewards."
-        steps = (
-            self.states.as_logged(states),
-            actions.to("cpu", copy=True),
-            self.states.as_logged(following),
-        )
+        before, after = self.states.as_logged(states), self.states.as_logged(following)
         try:
-            rewards = torch.as_tensor(self.rule(*steps)).detach()
+            rewards = torch.as_tensor(self.rule(before, actions.to("cpu", copy=True), after)).detach()
         except Exception as error:
             raise InputError(f"The known reward failed: {type(error).__name__}: {error}. {fix}") from error
         if rewards.numel() != len(states):

@@ -150,16 +150,9 @@ class Problem(LightningDataModule):
     def fingerprint(self) -> str:
         """A hash of all that a fit can depend on. A policy counts by what it does on the log."""
         log, hasher = self.log, hashlib.sha256()
-        arrays = [
-            log.observations,
-            log.rows,
-            log.actions,
-            log.rewards,
-            log.lengths,
-            log.terminated,
-            log.complete,
-        ]
-        for array in [*arrays, log.log_probs, log.policy_observations, self.choices.cpu().numpy()]:
+        steps = [log.observations, log.rows, log.actions, log.rewards]
+        episodes = [log.lengths, log.terminated, log.complete]
+        for array in [*steps, *episodes, log.log_probs, log.policy_observations, self.choices.cpu().numpy()]:
             if array is not None:
                 hasher.update(array.digest if isinstance(array, Frames) else np.ascontiguousarray(array).data)
         facts = (

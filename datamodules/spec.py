@@ -85,6 +85,7 @@ class Spec:
         action_count = log.action_space.count if isinstance(log.action_space, Discrete) else 0
         is_finite = len(categories) > 0 and bool(categorical.all())
         pairs_recur = log.steps >= VISITS * len(categories) * action_count
+        is_one_hot = is_finite and log.policy_observations is None and (pairs_recur or _is_code(categories))
         like_gamma = 1 - 1 / total_weight(gamma, horizon)
         return cls(
             policies=policies,
@@ -94,9 +95,7 @@ class Spec:
             observation_shape=log.observation_shape,
             categorical=torch.tensor(categorical),
             categories=torch.tensor(categories, dtype=torch.float64),
-            is_one_hot=is_finite
-            and log.policy_observations is None
-            and (pairs_recur or _is_code(categories)),
+            is_one_hot=is_one_hot,
             action_count=action_count,
             observations=Columns.of(flat),
             changes=Columns.of(flat[rows + 1] - flat[rows]),

@@ -36,11 +36,5 @@ def windows_from(data: Transitions, steps: Tensor, length: int) -> Windows:
     is_arrival = data.rows[before] == rows - 1
     has_next, terminated = data.has_next[before], data.terminated[before]
     follows = is_arrival & (has_next | terminated) & (times > 0)
-    return Windows(
-        rows,
-        data.actions[before],
-        data.rewards[before],
-        terminated & follows,
-        follows,
-        has_next | ~is_arrival,
-    )
+    is_seen = has_next | ~is_arrival
+    return Windows(rows, data.actions[before], data.rewards[before], terminated & follows, follows, is_seen)

@@ -46,11 +46,8 @@ class FrameStore:
     def take(self, numbers: np.ndarray, axis: int) -> np.ndarray:
         frames = self._pixels.take(numbers, axis)
         self._unreleased += numbers.size
-        if (
-            self._unreleased >= RELEASE_FRAMES
-            and len(self._map) > SMALL_BYTES
-            and hasattr(mmap, "MADV_DONTNEED")
-        ):
+        is_due = self._unreleased >= RELEASE_FRAMES and len(self._map) > SMALL_BYTES
+        if is_due and hasattr(mmap, "MADV_DONTNEED"):
             self._map.madvise(mmap.MADV_DONTNEED)
             self._unreleased = 0
         return frames

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -46,9 +45,8 @@ def has_room(device: torch.device, size: int) -> bool:
 
 def _uploaded(frames: Frames, device: torch.device) -> Tensor:
     """Copy the frames to the device a block at a time, so that the host never holds them all."""
-    pixels = frames.pixels
-    kept, size = torch.empty(pixels.shape, dtype=torch.uint8, device=device), block_rows(pixels.shape)
-    for first in range(0, len(kept), size):
-        numbers = np.arange(first, min(first + size, len(kept)))
-        kept[first : first + size] = torch.from_numpy(pixels.take(numbers, axis=0))
+    singly = Frames.of(frames.pixels)
+    kept = torch.empty(singly.shape, dtype=torch.uint8, device=device)
+    for part, block in zip(kept.split(block_rows(singly.shape)), singly.blocks(), strict=True):
+        part.copy_(torch.from_numpy(block))
     return kept

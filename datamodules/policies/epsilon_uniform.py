@@ -35,6 +35,5 @@ class EpsilonUniform(Distribution):
         low, high = self.low.to(value), self.high.to(value)
         inside = ((low <= value) & (value <= high)).all(dim=-1)
         uniform = (self.epsilon * inside).log() - (high - low).expand_as(value).log().sum(dim=-1)
-        return torch.logaddexp(
-            uniform, value.new_tensor(1 - self.epsilon).log() + log_density(self.usual, value)
-        )
+        usual = value.new_tensor(1 - self.epsilon).log() + log_density(self.usual, value)
+        return torch.logaddexp(uniform, usual)

@@ -126,9 +126,8 @@ class NetworkPolicy(nn.Module):
     def forward(self, observations: Tensor) -> Distribution | Tensor:
         output = self._inputs(observations if self.encoder is None else self.encoder(observations))
         for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            output = functional.linear(
-                ACTIVATIONS[self.activation](output) if index else output, weight, bias
-            )
+            output = ACTIVATIONS[self.activation](output) if index else output
+            output = functional.linear(output, weight, bias)
         if self.head in DISCRETE_HEADS:
             return self._choice(output)
         if self.epsilon and self.low is not None and self.high is not None:
@@ -202,9 +201,8 @@ class NetworkPolicy(nn.Module):
             raise InputError("The last layer has an odd size. Give the means, then as many log deviations.")
         if self.low is not None and self.head not in ("tanh_gaussian", "deterministic"):
             raise InputError(f"A {self.head} head has no bounds. Drop them, or use 'tanh_gaussian'.")
-        if not 0 <= self.epsilon <= 1 or (
-            self.epsilon and self.head not in DISCRETE_HEADS and self.low is None
-        ):
+        is_unbounded = self.head not in DISCRETE_HEADS and self.low is None
+        if not 0 <= self.epsilon <= 1 or (self.epsilon and is_unbounded):
             raise InputError(
                 f"'epsilon' is {self.epsilon} for a {self.head} head. "
                 "Give 0 to 1, or 0 for continuous actions without bounds."

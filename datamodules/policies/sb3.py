@@ -61,9 +61,8 @@ class Sb3Policy(nn.Module):
                 self.register_buffer(name, torch.tensor([float(number) for number in numbers]))
 
         self.normalise: nn.Module = nn.Identity()
-        self.scales_pixels = _is_image(data["observation_space"], self.shape) and self.options.get(
-            "normalize_images", True
-        )
+        is_image = _is_image(data["observation_space"], self.shape)
+        self.scales_pixels = is_image and self.options.get("normalize_images", True)
         activation = self._activation()
         *hidden, self.head = (
             layer for stack in (*_STACKS, *_STACKS_OF_VALUES) for layer in _layers(weights, stack)
@@ -121,9 +120,8 @@ class Sb3Policy(nn.Module):
         given = str(self.options.get("features_extractor_class", ""))
         if (given and "'stable_baselines3." not in given) or self.options.get("sde_net_arch"):
             raise InputError(f"It has a features extractor of its own. {USE_PYTHON}")
-        name = (
-            "pi_features_extractor" if "pi_features_extractor.cnn.0.bias" in weights else "features_extractor"
-        )
+        is_apart = "pi_features_extractor.cnn.0.bias" in weights
+        name = "pi_features_extractor" if is_apart else "features_extractor"
         if not (convolutions := _layers(weights, f"{name}.cnn")):
             return [nn.Flatten()]
         for layer, stride in zip(convolutions, (4, 2, 1), strict=True):  # NatureCNN

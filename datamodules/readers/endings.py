@@ -63,13 +63,8 @@ def find_episodes(
     if broken.any():
         place = places.step(broken.argmax())
         episodes.warnings.append(Finding("unflagged_endings", count=broken.sum(), place=place))
-    if (
-        no_options
-        and timeouts is None
-        and seen.successors is None
-        and not episodes.warnings
-        and not ends.all()
-    ):
+    hides_limits = timeouts is None and seen.successors is None
+    if no_options and hides_limits and not episodes.warnings and not ends.all():
         episodes.warnings.append(Finding("no_time_limits"))
     return episodes
 

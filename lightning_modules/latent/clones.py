@@ -53,9 +53,8 @@ class Clones(nn.Module):
         # Two draws of one Gaussian at one observation differ by the policy's noise alone.
         shares = joint.detach().softmax(dim=-1)
         gaps = (unsquashed - unsquashed.roll(1, dims=0)) / math.sqrt(2)
-        of_noise = (shares * shares.roll(1, dims=0) * _gaussians(0 * means, noises).log_prob(gaps)).sum(
-            dim=-1
-        )
+        of_gaps = _gaussians(0 * means, noises).log_prob(gaps)
+        of_noise = (shares * shares.roll(1, dims=0) * of_gaps).sum(dim=-1)
         return -(joint.logsumexp(dim=-1) + NOISE_WEIGHT * of_noise).mean(dim=0)
 
     def forward(self, states: Tensor, policy: int) -> Distribution:

@@ -1,8 +1,7 @@
 """Gathers the estimators' replies, question by question."""
 
+from collections import Counter
 from collections.abc import Hashable, Mapping
-
-import numpy as np
 
 from datamodules.files.text import natural_order
 from datamodules.problem import Problem
@@ -44,9 +43,7 @@ class Collation:
     def groups(self) -> list[GroupReport]:
         reports = []
         for column, labels in self.problem.log.groups.items():
-            counts = dict(
-                zip(*(each.tolist() for each in np.unique(labels, return_counts=True)), strict=True)
-            )
+            counts = Counter(labels.tolist())
             for label in sorted(counts, key=natural_order):
                 rows, verdict = self.rows((column, label)), self.verdict((column, label))
                 recommended = verdict.recommended if verdict else None
@@ -64,7 +61,6 @@ class Collation:
         """Return each policy's spread of returns and the logger's, by the first estimator that has them."""
         for reply in map(self.replies.__getitem__, self.leader_first):
             if problem := reply.spread_of:
-                return reply.spreads[WHOLE], Spread.of(
-                    logger_returns(problem, LATE_STEPS) + problem.value_offset
-                )
+                logged = logger_returns(problem, LATE_STEPS) + problem.value_offset
+                return reply.spreads[WHOLE], Spread.of(logged)
         return {}, None

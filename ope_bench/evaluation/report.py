@@ -76,9 +76,8 @@ class Report:
     @property
     def chances(self) -> dict[str, float]:
         """The chance that each policy is better than the logging policy."""
-        return (
-            {gain.policy: gain.chance_better for gain in self.verdict.against_logger} if self.verdict else {}
-        )
+        gains = self.verdict.against_logger if self.verdict else []
+        return {gain.policy: gain.chance_better for gain in gains}
 
     @property
     def risk_title(self) -> str:
@@ -155,10 +154,8 @@ def _with_findings(fields: list[tuple[str, Any]]) -> dict[str, Any]:
     for name, value in fields:
         record[name] = value
         if name == "warnings":
-            record |= {
-                name: list(map(str, value)),
-                "findings": [Finding.of(each).to_dict() for each in value],
-            }
+            record[name] = list(map(str, value))
+            record["findings"] = [Finding.of(each).to_dict() for each in value]
     return record
 
 
@@ -166,10 +163,8 @@ def _laid_out(value: Any, indent: str = "") -> str:
     """Return strict JSON in which a record of plain values takes one line: 50 policies make 1,225 pairs."""
     inner = f"{indent}  "
     if isinstance(value, dict) and any(isinstance(item, dict | list) for item in value.values()):
-        brackets, lines = (
-            "{}",
-            [f"{json.dumps(key)}: {_laid_out(item, inner)}" for key, item in value.items()],
-        )
+        brackets = "{}"
+        lines = [f"{json.dumps(key)}: {_laid_out(item, inner)}" for key, item in value.items()]
     elif isinstance(value, list) and value:
         brackets, lines = "[]", [_laid_out(item, inner) for item in value]
     else:

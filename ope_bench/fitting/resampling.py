@@ -64,10 +64,8 @@ def resampled(
     estimates = [each for answer in answers.values() for each in answer.estimates]
     if any(each.draws for each in estimates) or all(each.value is None for each in estimates):
         return answers
-    count, bootstraps = (
-        _count(estimator) * (pipeline.problem.log.episodes > 1),
-        estimator.learns_from_transitions,
-    )
+    count = _count(estimator) if pipeline.problem.log.episodes > 1 else 0
+    bootstraps = estimator.learns_from_transitions
     progress.info("Resampling the episodes %d times", count)
     outcomes = {key: np.full((count, len(answer.estimates) + 1), np.nan) for key, answer in answers.items()}
     countdown = Countdown("All resamples", count)
@@ -93,16 +91,13 @@ def _with_draws(answer: Answer, outcomes: np.ndarray, estimator: Estimator) -> A
     farthest = _farthest(centres, *np.add(problem.spec.return_range, problem.value_offset))
     joint = centres + errors(np.where(lost, farthest, outcomes), problem.log.episodes, problem.seed)
     *draws, logger_draws = map(tuple, joint.T.tolist())
-    return answer._replace(
-        estimates=[
-            each
-            if each.value is None
-            else replace(
-                _with_trust(each, _findings(estimator, own_lost)), draws=own, logger_draws=logger_draws
-            ).within(*problem.value_bounds)
-            for each, own, own_lost in zip(estimates, draws, lost.T[:-1], strict=True)
-        ]
-    )
+    drawn = []
+    for estimate, own, own_lost in zip(estimates, draws, lost.T[:-1], strict=True):
+        if estimate.value is not None:
+            estimate = _with_trust(estimate, _findings(estimator, own_lost))
+            estimate = replace(estimate, draws=own, logger_draws=logger_draws).within(*problem.value_bounds)
+        drawn.append(estimate)
+    return Answer(problem, drawn)
 
 
 def _logger_value(problem: Problem, lateness: float | None) -> float:
@@ -126,9 +121,8 @@ def errors(outcomes: np.ndarray, episodes: int, seed: int) -> np.ndarray:
     if count >= ENOUGH_FOR_QUANTILES:
         shapes = (outcomes - np.median(outcomes, axis=0))[np.arange(DRAWS) % count]
     else:
-        shapes = (
-            generator.normal(size=(DRAWS, count)) @ (outcomes - outcomes.mean(axis=0)) / np.sqrt(count - 1)
-        )
+        centred = outcomes - outcomes.mean(axis=0)
+        shapes = generator.normal(size=(DRAWS, count)) @ centred / np.sqrt(count - 1)
     freedom = min(count, episodes) - 1
     return shapes * np.sqrt(episodes / (episodes - 1) * freedom / generator.chisquare(freedom, (DRAWS, 1)))
 

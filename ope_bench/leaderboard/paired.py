@@ -65,24 +65,16 @@ def paired_section(estimator: str, tests: list[PairedTest]) -> Section:
     title = f"{estimator} against each rival"
     if not tests:
         return Section(title, [Text("There is no test, as no rival has results on its logs and policies.")])
-    rows = [
-        [
-            test.rival,
-            test.verdict,
-            *map(str, (test.pairs, test.wins, test.losses)),
-            _signed(test),
-            f"{test.p:.2g}",
-        ]
-        for test in tests
-    ]
     caption = (
         "Normalised errors, paired by task, dataset and seed. A negative difference favours "
         f"{estimator}. p is from Wilcoxon's signed-rank test, adjusted for the number of rivals by "
         f"Benjamini and Hochberg's method. A verdict needs p under {LEVEL}, and so six pairs or more."
     )
     header = ["Rival", f"{estimator} is", "Pairs", "Wins", "Losses", "Median difference", "p"]
-    return Section(title, [Table.of(header, rows, texts=2)], caption)
+    return Section(title, [Table.of(header, list(map(_row, tests)), texts=2)], caption)
 
 
-def _signed(test: PairedTest) -> str:
-    return "-∞" if test.median_difference == -math.inf else number(test.median_difference)
+def _row(test: PairedTest) -> list[str]:
+    counts = map(str, (test.pairs, test.wins, test.losses))
+    difference = "-∞" if test.median_difference == -math.inf else number(test.median_difference)
+    return [test.rival, test.verdict, *counts, difference, f"{test.p:.2g}"]

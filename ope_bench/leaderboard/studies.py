@@ -89,13 +89,10 @@ def studies(board: Leaderboard) -> list[Study]:
         return []
     tables = [table for table in board.tables if table.ranked_by != "mse"]
     order = {entry.estimator: index for index, entry in enumerate(board.overall.entries)}
-    mixed, cells = (
-        sorted(
-            (cell for table in tables if table.is_mixed == is_mixed for cell in table.counted),
-            key=lambda cell: (cell.task, order.get(cell.estimator, math.inf)),
-        )
-        for is_mixed in (True, False)
-    )
+    cells = [cell for table in tables if not table.is_mixed for cell in table.counted]
+    mixed = [cell for table in tables if table.is_mixed for cell in table.counted]
+    for own in (cells, mixed):
+        own.sort(key=lambda cell: (cell.task, order.get(cell.estimator, math.inf)))
     ablated = ablations(board.overall.cells)
     main = [cell for cell in cells if cell.estimator not in ablated]
     with np.errstate(all="ignore"):

@@ -33,16 +33,10 @@ def plan(suite: Suite, source: str, arguments: Sequence[str], out: Path) -> list
     for estimator, task in product(suite.estimators, tasks.values()):
         method = make_method(suite, estimator, task)
         methods[estimator, task.name] = {"model": model_config(method), "identity": identity(method)}
-    problems = [
-        (
-            name,
-            task,
-            dataset,
-            seed,
-            problem_hashes(task, dataset, seed, suite.policies, suite.ending_rules, files),
-        )
-        for (name, task, dataset, files), seed in product(_logs(suite, tasks), suite.seeds)
-    ]
+    problems = []
+    for (name, task, dataset, files), seed in product(_logs(suite, tasks), suite.seeds):
+        hashes = problem_hashes(task, dataset, seed, suite.policies, suite.ending_rules, files)
+        problems.append((name, task, dataset, seed, hashes))
     cells = []
     for estimator, (name, task, dataset, seed, hashes) in product(suite.estimators, problems):
         if suite.runs(estimator, task.name, dataset):

@@ -99,9 +99,8 @@ def sample_sizes(problem: Problem, policies: Sequence[str], weights: Mapping[str
             own = weights[name][None]
             sizes = (2 * log_totals(own, log) - log_totals(2 * own, log))[0].exp().nan_to_num(nan=0.0)
             heights = np.append(log.episodes, sizes.numpy())[steps]
-            chart.add_line(
-                name, colour_of(place, len(policies)), steps.tolist(), heights.tolist(), has_dots=False
-            )
+            colour = colour_of(place, len(policies))
+            chart.add_line(name, colour, steps.tolist(), heights.tolist(), has_dots=False)
     return chart
 
 
@@ -127,9 +126,8 @@ def shares_chart(
     chart.add_bars(edges, bars)
     centres = ((edges[:-1] + edges[1:]) / 2).tolist()
     for place, (name, own) in enumerate(shares.items()):
-        chart.add_line(
-            name, colour_of(place, len(shares)), centres, own.tolist(), is_discrete and len(own) <= 2 * BINS
-        )
+        has_dots = is_discrete and len(own) <= 2 * BINS
+        chart.add_line(name, colour_of(place, len(shares)), centres, own.tolist(), has_dots)
     return chart
 
 
