@@ -181,6 +181,13 @@ class StateLayout:
             "summary": len(history.summary),
         }
 
+    @property
+    def earlier_changes(self) -> range:
+        """The first column of each earlier change of the observation that the history holds."""
+        clock, window = self.history_columns.sizes[:2]
+        first = self.observed_size + clock
+        return range(first, first + window, self.seen_size)
+
     def allowed(self, states: Tensor) -> Tensor | None:
         return None if self.logged.allowed is None else states[:, self.seen_size : self.observed_size] > 0.5
 

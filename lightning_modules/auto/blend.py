@@ -69,6 +69,10 @@ def with_model(rollouts: Rollouts, fqe: FQE) -> Blend:
     tested = replace(rollouts.component, fit_errors=noise * tuning.MODEL_TEST_NOISE)
     tested = _with_min_error(tested.widened(of_model.shown, "model", seed), tuning.MIN_MODEL_ERROR, fqe)
     q = _tested(fqe, of_q)
+    if rollouts.replay is not None:
+        typical = torch.tensor(tuning.REPLAY_ERROR * rollouts.replay.miss * fqe.scale)
+        tested = tested.widened(rollouts.corrections.hypot(typical.double()), "replay", seed)
+        q = q.widened(tuning.MIN_Q_GAP_SHARE * (q.values - tested.values), "replayed", seed)
 
     # A gap that the tests do not explain counts against Q, whose errors off the data feed on themselves.
     # Where the log covers the policy, a part of it counts against the model too.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,25 +10,59 @@ import torch
 from torch import Tensor
 
 from datamodules.batches.blocks import folds_of
+from datamodules.spec import Spec
 from lightning_modules.auto import errors, tuning
 from lightning_modules.auto.component import Component
+from lightning_modules.auto.replay import Replay
+from lightning_modules.nn.encoders import has_images
 from lightning_modules.world_models.dynamics import Dynamics
-from lightning_modules.world_models.returns import RolloutSummary, default_rollouts, summarise_rollouts
+from lightning_modules.world_models.dynamics_network import DynamicsNetwork
+from lightning_modules.world_models.returns import (
+    TAIL_WEIGHT,
+    RolloutSummary,
+    default_rollouts,
+    summarise_rollouts,
+)
 from lightning_modules.world_models.rollouts import WorldModel
 from lightning_modules.world_models.side_models import SideModels
 from lightning_modules.world_models.simulation import Simulation
 
 
+def predicts_for_policies(spec: Spec) -> bool:
+    """Return whether the observations are vectors that the policies read, so that rollouts can draw them."""
+    return not (has_images(spec) or spec.has_policy_stream)
+
+
+class Models(NamedTuple):
+    shared: Simulation  # of the members' mean
+    networks: Sequence[DynamicsNetwork]  # that take its network's place, for each policy
+    replay: Replay | None = None  # of the log in it
+
+
 class Rollouts(NamedTuple):
     component: Component
-    simulation: WorldModel  # of the members' mean
-    summaries: list[RolloutSummary]  # in it, for each policy
+    simulation: WorldModel  # that the policies share
+    simulations: list[WorldModel]  # that each one ran in
+    summaries: list[RolloutSummary]  # for each policy
     episodes: Tensor  # whose start each rollout has
     others: list[Component]  # of the other rewards
+    replay: Replay | None
+    corrections: Tensor  # that the replay added to the component's values
+
+    def corrected(self) -> "Rollouts":
+        """Return them with the bias that the replay shows taken off. It holds for the logged reward alone."""
+        if self.replay is None:
+            return self
+        corrections = self.replay.correction(values := self.component.values)
+        return self._replace(
+            component=replace(self.component, values=values + corrections), corrections=corrections
+        )
 
 
 class Ensemble(Dynamics):
     """Models that each leave out another fold of the episodes: a jackknife, trained as one stack."""
+
+    tail = TAIL_WEIGHT
 
     def __init__(self, effort: float = 1.0) -> None:
         super().__init__(ensemble=max(tuning.MIN_MEMBERS, round(tuning.MEMBERS * math.sqrt(effort))))
@@ -41,6 +76,10 @@ class Ensemble(Dynamics):
     def samples(self) -> Tensor:
         folds = folds_of(self.problem.log, self.ensemble, self.problem.seed)
         return folds != torch.arange(self.ensemble)[:, None]
+
+    def models(self, sides: SideModels) -> Models:
+        shared = Simulation(self.model, self.reward_model(), sides, self.problem)
+        return Models(shared, [self.model] * len(self.spec.policies))
 
     def rollouts(
         self,
@@ -60,22 +99,38 @@ class Ensemble(Dynamics):
         repeated = episodes.repeat(math.ceil(count / len(episodes)))
         starts = problem.data.starts[repeated.to(problem.data.starts.device)]
 
-        def run(model: WorldModel, members: slice, starts: Tensor, visits: int = 0) -> list[RolloutSummary]:
+        def run(
+            models: list[WorldModel], members: slice, starts: Tensor, visits: int = 0
+        ) -> list[RolloutSummary]:
             others = [partial(each, members=members) for each in other_rewards]
             return [
-                summarise_rollouts(model, each, starts, problem, visits, other_rewards=others)
-                for each in problem.candidates
+                summarise_rollouts(
+                    model, policy, starts, problem, visits, other_rewards=others, tail=self.tail
+                )
+                for model, policy in zip(models, problem.candidates, strict=True)
             ]
 
-        simulation = rewarded(Simulation(self.model, self.reward_model(), sides, problem), slice(None))
-        summaries = run(simulation, slice(None), starts, tuning.VISITS)
+        shared, networks, replay = self.models(sides)
+        simulations = [rewarded(shared.with_network(each), slice(None)) for each in networks]
+        summaries = run(simulations, slice(None), starts, tuning.VISITS)
         few, members = starts[: count // tuning.MEMBER_ROLLOUT_DIVISOR], []
         for index in range(self.ensemble):
-            own = slice(index, index + 1)
-            members.append(_values(run(rewarded(self._alone(index, sides), own), own, few)))
+            own, rewards = slice(index, index + 1), shared.reward_model
+            alone = Simulation(shared.model.member(index), rewards and rewards.member(index), sides, problem)
+            models = [rewarded(alone.with_network(each.member(index)), own) for each in networks]
+            members.append(_values(run(models, own, few)))
         pairs = zip(_values(summaries), torch.stack(members, dim=1), strict=True)
         component, *others = (self._component(*pair, episodes) for pair in pairs)
-        return Rollouts(component, simulation, summaries, repeated, others)
+        return Rollouts(
+            component,
+            rewarded(shared, slice(None)),
+            simulations,
+            summaries,
+            repeated,
+            others,
+            replay,
+            torch.zeros(len(networks), dtype=torch.float64),
+        )
 
     def _component(self, values: Tensor, by_member: Tensor, episodes: Tensor) -> Component:
         """`values` is (policies, rollouts), and `by_member` has the first few of those rollouts for each."""
@@ -88,12 +143,6 @@ class Ensemble(Dynamics):
         fit_errors += errors.along(shared[None], "shared", problem.seed)
         start_errors = errors.of_starts(problem, by_start, episodes)
         return Component.of("model", by_start.mean(dim=1), fit_errors, start_errors)
-
-    def _alone(self, index: int, sides: SideModels) -> Simulation:
-        rewards = self.reward_model()
-        return Simulation(
-            self.member(self.model, index), rewards and self.member(rewards, index), sides, self.problem
-        )
 
 
 def jackknife(values: Tensor) -> Tensor:

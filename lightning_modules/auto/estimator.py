@@ -11,6 +11,7 @@ from torch import Tensor
 from datamodules.findings import Finding
 from datamodules.spec import Spec
 from lightning_modules.auto import tuning
+from lightning_modules.auto.adapted_ensemble import AdaptedEnsemble
 from lightning_modules.auto.blend import (
     Blend,
     with_clones,
@@ -19,7 +20,7 @@ from lightning_modules.auto.blend import (
     with_weights,
     without_model,
 )
-from lightning_modules.auto.ensemble import Ensemble, Rollouts
+from lightning_modules.auto.ensemble import Ensemble, Rollouts, predicts_for_policies
 from lightning_modules.auto.explanation import explain
 from lightning_modules.auto.logger import logger_values
 from lightning_modules.auto.trust import findings_about, trust_of
@@ -44,6 +45,7 @@ class Auto(Estimator):
     uses_ending_rule = True
     takes_images = True
     progress_checks = 1
+    version = 2
     _judges_the_log_itself = True
     other_rewards: tuple[Callable[..., Tensor], ...] = ()  # that its rollouts sum too
 
@@ -54,6 +56,7 @@ class Auto(Estimator):
         self.effort = effort
         SideModels.add_to(self)
         self.stages["ensemble"] = Ensemble.from_settings({"effort": effort})
+        self.stages["adapted"] = AdaptedEnsemble.from_settings({"effort": effort})
         self.stages["bcrl"] = BCRL.from_settings({})
         self.stages["wdr"] = WDR.from_settings({})
         LatentState.add_to(self).encoder.is_enabled = latent
@@ -65,18 +68,24 @@ class Auto(Estimator):
     @property
     def has_model(self) -> bool:
         """Whether it fits a dynamics model, which predicts only vectors that the policies act on."""
-        return not (self.q.is_exact or self.q.sees_images or self.spec.has_policy_stream)
+        return predicts_for_policies(self.spec) and not self.q.is_exact
+
+    @property
+    def ensemble(self) -> Ensemble:
+        adapted = self.stage("adapted", AdaptedEnsemble)
+        return adapted if adapted.applies else self.stage("ensemble", Ensemble)
 
     @property
     def sides(self) -> SideModels:
         return SideModels.of(self)
 
     def rollouts(self) -> Rollouts:
-        return self.stage("ensemble", Ensemble).rollouts(self.sides, self.other_rewards)
+        return self.ensemble.rollouts(self.sides, self.other_rewards).corrected()
 
     def build(self) -> None:
         bcrl = self.stage("bcrl", BCRL)
-        for stage in (*SideModels.of(self), self.stage("ensemble", Ensemble)):
+        self.stage("ensemble", Ensemble).is_needed = False
+        for stage in (*SideModels.of(self), self.ensemble):
             stage.is_needed = self.has_model
         bcrl.is_needed = not (self.has_model or self.q.is_exact)
         self.stage("wdr", WDR).stage("logger", Stage).is_needed = False  # only logged probabilities count
@@ -122,6 +131,8 @@ class Auto(Estimator):
         spec = checkpoint["ope_bench"]["spec"]
         if "stacked_frames" not in spec and has_images(Spec.from_dict(spec)):  # from before the learned state
             LatentState.of(self).encoder.is_enabled = self.hparams["latent"] = False
+        is_adapted = any(name.startswith("stages.adapted.") for name in checkpoint["state_dict"])
+        self.stage("adapted", AdaptedEnsemble).is_enabled = is_adapted
         super().on_load_checkpoint(checkpoint)
 
     def completed(self, estimate: Estimate, policy: int, blend: Blend) -> Estimate:

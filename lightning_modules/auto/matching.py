@@ -19,10 +19,33 @@ class Match(NamedTuple):
     uncovered: float  # the share of the policy's steps that are like no logged one
 
 
-class Matcher:
+class Neighbours:
+    """Some logged steps as points, in standard deviations of the observations and the actions."""
+
     def __init__(self, problem: Problem, logged: Batch) -> None:
         self.features = Features(problem.spec.markov).to(logged.steps.device)
-        self.points = self._points(logged.observations, logged.actions)
+        self.steps, self.points = logged.steps, self.points_of(logged)
+
+    def nearest(self, visits: Visits, count: int) -> Tensor:
+        """Return the places of the nearest points, nearest first: (visits, count)."""
+        count, norms = min(count, len(self.points)), self.points.square().sum(dim=1)
+        distances = (
+            torch.addmm(norms, each, self.points.T, alpha=-2) for each in self.points_of(visits).split(128)
+        )
+        return torch.cat([each.topk(count, largest=False).indices for each in distances])
+
+    def points_of(self, steps: Batch | Visits) -> Tensor:
+        features = self.features
+        if features.action_count:
+            acting = features.of_actions(steps.actions) * tuning.OTHER_ACTION_DISTANCE
+        else:
+            acting = features.action_scale(steps.actions)
+        return torch.cat([features.of_observations(steps.observations), acting], dim=1)
+
+
+class Matcher(Neighbours):
+    def __init__(self, problem: Problem, logged: Batch) -> None:
+        super().__init__(problem, logged)
         blocks = blocks_of(problem.log).to(logged.steps.device)[logged.steps]
         probes = slice(None, None, math.ceil(len(blocks) / tuning.PROBES))
         distances = torch.cdist(self.points[probes], self.points)
@@ -34,21 +57,7 @@ class Matcher:
     def match(self, visits: Visits | None) -> Match:
         if visits is None:  # the rollouts diverged
             return Match(self.points.new_full((len(self.points),), 1 / len(self.points)), 1.0)
-        count, norms = min(tuning.NEIGHBOURS, len(self.points)), self.points.square().sum(dim=1)
-        wanted = self._points(visits.observations, visits.actions)
-        rows = torch.cat(
-            [
-                torch.addmm(norms, chunk, self.points.T, alpha=-2).topk(count, largest=False).indices
-                for chunk in wanted.split(128)
-            ]
-        )
-        uncovered = ((wanted - self.points[rows[:, 0]]).norm(dim=1) > self.far).float().mean().item()
-        return Match(rows.flatten().bincount(minlength=len(self.points)) / rows.numel(), uncovered)
-
-    def _points(self, observations: Tensor, actions: Tensor) -> Tensor:
-        features = self.features
-        if features.action_count:
-            acting = features.of_actions(actions) * tuning.OTHER_ACTION_DISTANCE
-        else:
-            acting = features.action_scale(actions)
-        return torch.cat([features.of_observations(observations), acting], dim=1)
+        rows = self.nearest(visits, tuning.NEIGHBOURS)
+        is_far = (self.points_of(visits) - self.points[rows[:, 0]]).norm(dim=1) > self.far
+        weights = rows.flatten().bincount(minlength=len(self.points)) / rows.numel()
+        return Match(weights, is_far.float().mean().item())

@@ -33,6 +33,9 @@ def findings_about(policy: int, blend: Blend, problem: Problem) -> Iterator[Find
 
     answer, returns = blend.answer, problem.spec.returns_to_go
     scale = max(returns.std.item(), abs(returns.mean.item()) * tuning.MEAN_RETURN_SCALE)
+    if blend.rollouts and blend.rollouts.replay:
+        share = blend.rollouts.replay.miss
+        yield from _graded(share, tuning.REPLAY_LIMITS, "replay_misses", share=share)
     error = 1.645 * answer.error[policy].item()
     yield from _graded(error / scale, tuning.ERROR_LIMITS, "large_fit_error", error=error)
     for name, component in blend.components.items():

@@ -13,6 +13,21 @@ MIN_EFFORT = 0.01
 OUTCOME_EFFORT = 0.25  # for another outcome's Q, which mostly serves to test the shared dynamics
 ERROR_DRAWS = 2000  # put the ends of a 90% interval within a few percent of its width
 
+# With many columns: the adapted ensemble
+ADAPTED_WIDTH, ADAPTED_PASSES, MAX_ADAPTED_STEPS = 128, 17, 4000  # in equal time, this beats a width of 200
+ADAPTED_TAIL = 0.1  # of the discount is extrapolated: that errs far less than these models do
+SCOUTS, SCOUTED_VISITS = 32, 1024  # rollouts that show where a policy goes, and steps drawn from them
+MAX_ADAPTING_STEPS, ADAPTING_NEIGHBOURS = 160_000, 32  # logged steps searched, and taken for each visit
+ADAPTING_STEPS, ADAPTING_RATE = 120, 3e-3  # more steps gained little, and a lower rate less
+NEAR_ROWS, OTHER_ROWS = 154, 102  # of a batch: the others keep it from forgetting the rest of the log
+
+# The replay of the log
+PASSES_TO_CLONE, MIN_CLONE_STEPS, MAX_CLONE_STEPS = 17, 300, 2000
+REPLAYS, REPLAY_GROUPS = 100, 3  # rollouts for each group of episodes, and groups: poor, fair and good play
+CLONE_SHORTFALL = 0.06  # of an episode's return: in the real systems, clones earned up to this much less
+REPLAY_ERROR = 0.5  # of the replay's typical gap counts against every policy, besides its own correction
+MIN_Q_GAP_SHARE = 0.5  # of the gap to a replayed model counts against Q: its own test shows far too little
+
 # The tests on logged steps
 MAX_TESTED_STEPS = 32_768  # bounds the time of the search for neighbours
 ACTION_DRAWS, ARRIVAL_DRAWS = 4, 2  # for each residual: their noise then lies below that of the logged step
@@ -55,6 +70,7 @@ DISAGREEMENT_LIMITS = (
     0.5,
 )  # a gap that the errors do not explain, over that scale: one method is wrong
 DISAGREEMENT_SIGMAS = 2  # of the two errors explain a gap
+REPLAY_LIMITS = (0.1, 0.3)  # the typical gap over the logged returns: the model then misses the log itself
 MEAN_RETURN_SCALE = 0.5  # of the mean return is the least scale, for a log whose returns hardly vary
 MIN_EPISODES = 5  # with fewer, resampling pieces of episodes cannot stand for new episodes
 MIN_WEIGHT_TO_WARN = 0.3  # a component with less weight moves the value too little to pass its warnings on

@@ -135,7 +135,8 @@ def _in_model(
         shuffled = (np.random.default_rng(problem.seed).permutation(groups[i].episodes) for i in small)
         episodes = np.concatenate([np.resize(each, count) for each in shuffled])
         run = partial(summarise_rollouts, starts=problem.data.starts[episodes], problem=problem)
-        summaries = [run(whole.simulation, each, visits=2 * len(episodes)) for each in problem.candidates]
+        pairs = zip(whole.simulations, problem.candidates, strict=True)
+        summaries = [run(model, policy, visits=2 * len(episodes)) for model, policy in pairs]
         for place, index in enumerate(small):
             runs[index] = episodes, summaries, np.arange(len(episodes)) // count == place
 
@@ -150,6 +151,7 @@ def _in_model(
             lengths.append(summary.length * share / is_own.mean())
         weights, uncovered = zip(*matches, strict=True)
         returns = torch.stack([summary.values[mask] for summary in summaries]).cpu()
+        returns = returns + whole.corrections[:, None]
         starts = torch.from_numpy(np.searchsorted(group.episodes, episodes[is_own]))
         yield Occupancy(torch.stack(weights), torch.tensor(lengths), torch.tensor(uncovered), returns, starts)
 

@@ -132,8 +132,14 @@ class RevaluingAuto(Revaluing, Auto):
             component = shared.others[
                 self.host.other_rewards.index(self.stage("rewards", MeanRewards).predict)
             ]
-            return shared._replace(component=component, simulation=self.rewarded(shared.simulation))
-        return self.source.stage("ensemble", Ensemble).rollouts(self.sides, self.other_rewards, self.rewarded)
+            simulation, *simulations = map(self.rewarded, (shared.simulation, *shared.simulations))
+            return shared._replace(
+                component=component,
+                simulation=simulation,
+                simulations=simulations,
+                corrections=0 * shared.corrections,
+            )
+        return self.source.ensemble.rollouts(self.sides, self.other_rewards, self.rewarded)
 
     def share_rollouts_of(self, host: Auto) -> None:
         """Have `host`'s rollouts sum this fitted estimator's rewards too. `host` must then estimate first."""
@@ -152,7 +158,7 @@ def dynamics_of(estimator: Estimator) -> list[Stage]:
     if type(estimator).values is Model.values and isinstance(estimator, Model):
         return [] if estimator.is_exact else [estimator]
     if isinstance(estimator, Auto) and estimator.has_model:
-        return [*SideModels.of(estimator), estimator.stage("ensemble", Ensemble)]
+        return [*SideModels.of(estimator), *estimator.ensemble.all_stages()]
     return []
 
 

@@ -119,7 +119,7 @@ def models_of(fitted: Estimator) -> list[WorldModel]:
     """Return the model that each policy runs in, if the estimator has any."""
     with seeded(fitted.problem.seed, "risk"):
         if isinstance(fitted, Auto) and fitted.blend.rollouts:
-            return [fitted.blend.rollouts.simulation] * len(fitted.spec.policies)
+            return fitted.blend.rollouts.simulations
         return list(fitted.world_models()) if isinstance(fitted, ModelBased) else []
 
 

@@ -1,4 +1,4 @@
-"""When episodes end: by a rule that is given, or else by a classifier."""
+"""When episodes end: by a rule that is given, by limits that the log shows, or else by a classifier."""
 
 import math
 
@@ -8,10 +8,12 @@ from torch.nn.functional import silu, softplus
 
 from datamodules.batches.transitions import Batch
 from datamodules.findings import Finding
+from datamodules.problem import Problem
 from datamodules.spec import Spec
 from lightning_modules.nn.features import StepFeatures
 from lightning_modules.nn.networks import StackedMlp
 from lightning_modules.stage import Stage
+from lightning_modules.world_models.ending_limits import ending_limits
 
 ENDINGS_IN_A_BATCH = 64
 
@@ -30,6 +32,7 @@ class Endings(Stage):
     """Cross-entropy, with endings drawn apart and weighted back, so that rare ones are in every batch."""
 
     depends_on_policies = False
+    _found: tuple[Problem, tuple[Tensor, Tensor] | None] | None = None  # a problem, and its limits
 
     def __init__(self, steps: int | None = None, batch_size: int = 512, learning_rate: float = 1e-2) -> None:
         super().__init__(steps, batch_size, learning_rate)
@@ -55,6 +58,9 @@ class Endings(Stage):
         """Return the chance that each step ends its episode."""
         if follows_rule(self.spec):
             return self.problem.ends(next_observations).float()
+        if not self.spec.has_ending_rule and (limits := self._limits_in(self.problem)):
+            values = next_observations.flatten(1)[:, : len(limits[0])]
+            return ((values < limits[0].to(values)) | (values > limits[1].to(values))).any(dim=1).float()
         learned = torch.full((len(observations),), self.spec.ending_share, device=observations.device)
         if self.default_steps():
             learned = self._logits(observations, actions, next_observations).sigmoid()
@@ -76,6 +82,17 @@ class Endings(Stage):
         return (
             [Finding("ending_rule_disagrees", steps=wrong, endings=endings)] if wrong > 0.05 * endings else []
         )
+
+    def _limits_in(self, problem: Problem) -> tuple[Tensor, Tensor] | None:
+        if self._found is None or self._found[0] is not problem:
+            data, limits = problem.data, None
+            if self.default_steps() and ends_on_arrival(self.spec):
+                arrivals = data.observations[data.rows[data.has_next] + 1].flatten(1)
+                values = arrivals[:, : len(self.spec.predicted.categorical)].float()
+                ended = data.terminated[data.has_next]
+                limits = ending_limits(values[~ended], values[ended])
+            self._found = problem, limits
+        return self._found[1]
 
     def _logits(self, observations: Tensor, actions: Tensor, next_observations: Tensor) -> Tensor:
         inputs, share = self.features(observations, actions, next_observations), self.spec.ending_share

@@ -19,6 +19,7 @@ WIDE_ROLLOUT_STEPS = 100_000  # with many columns, a step is dear and the model'
 TAIL_WEIGHT = 0.02  # of the discount: rollouts stop there, and the rest is extrapolated
 MAX_VISIT_TIMES = 1000  # time steps that visits are drawn from
 RANGE_TOLERANCE = 0.05  # standard deviations beyond the log's range that still count as inside
+GUESSED_BEYOND = 1.0  # as many: a learned ending out there is a guess
 
 
 class Visits(NamedTuple):
@@ -38,10 +39,10 @@ class RolloutSummary(NamedTuple):
     others: Sequence[Tensor] = ()  # as `values`, for each other reward
 
 
-def rollout_length(problem: Problem) -> int:
+def rollout_length(problem: Problem, tail: float = TAIL_WEIGHT) -> int:
     if problem.gamma in (0, 1):
         return problem.horizon if problem.gamma and problem.horizon else 1
-    length = math.ceil(math.log(1e-6 if problem.horizon else TAIL_WEIGHT) / math.log(problem.gamma))
+    length = math.ceil(math.log(1e-6 if problem.horizon else tail) / math.log(problem.gamma))
     return min(length, problem.horizon or length)
 
 
@@ -54,8 +55,8 @@ def default_rollouts(problem: Problem) -> int:
 class DiscountedReturns:
     """Sums each rollout's rewards. With no horizon, it goes on at its late rates of reward and of endings."""
 
-    def __init__(self, problem: Problem, starts: Tensor) -> None:
-        self.gamma, self.horizon, self.length = problem.gamma, problem.horizon, rollout_length(problem)
+    def __init__(self, problem: Problem, starts: Tensor, tail: float = TAIL_WEIGHT) -> None:
+        self.gamma, self.horizon, self.length = problem.gamma, problem.horizon, rollout_length(problem, tail)
         self.values = torch.zeros(len(starts), dtype=torch.float64, device=starts.device)
         self.late = torch.zeros(3, len(starts), device=starts.device)  # weight, reward and endings
 
@@ -81,18 +82,21 @@ def summarise_rollouts(
     visits: int = 0,
     thins: bool = False,
     other_rewards: Sequence[Callable[[Tensor, Tensor, Tensor], Tensor]] = (),
+    tail: float = TAIL_WEIGHT,
 ) -> RolloutSummary:
     """Run a policy from each start. Every policy gets the same noise, which steadies their differences.
 
     Args:
         other_rewards: Functions of states, actions and chances of ending, to sum along the same rollouts.
+        tail: The share of the discount that is extrapolated from the last steps, and not rolled out.
     """
     policy = policy.on(starts.device)
-    others = [DiscountedReturns(problem, starts) for _ in other_rewards]
-    model, returns = with_memory(model, policy, problem), DiscountedReturns(problem, starts)
+    others = [DiscountedReturns(problem, starts, tail) for _ in other_rewards]
+    model, returns = with_memory(model, policy, problem), DiscountedReturns(problem, starts, tail)
     scale = Scale(problem.spec.predicted.observations).to(starts.device)
     gamma, length = problem.gamma, returns.length
-    outside = weight = torch.zeros((), device=starts.device)
+    guesses_endings = problem.spec.ending_share > 0 and not problem.spec.has_ending_rule
+    outside = weight = lost = torch.zeros((), device=starts.device)
     trail: list[tuple[Tensor, ...]] = []
     with seeded(problem.seed, "rollouts"):
         state = model.start(starts)
@@ -105,9 +109,13 @@ def summarise_rollouts(
                     other.add(step, reward(step.observations, step.actions, step.transition.endings))
                 discount, state, endings = gamma**step.time, step.transition.state, step.transition.endings
                 arrived = model.observe(state).reshape(len(endings), -1)[:, : len(scale.mean)].float()
-                is_outside = ((scale.clip(arrived) - arrived).abs() > RANGE_TOLERANCE * scale.std).any(dim=1)
-                outside = outside + discount * (step.weights * (1 - endings) * is_outside).sum()
+                excess = ((scale.clip(arrived) - arrived).abs() / scale.std).amax(dim=1)
+                outside = (
+                    outside + discount * (step.weights * (1 - endings) * (excess > RANGE_TOLERANCE)).sum()
+                )
                 weight = weight + discount * step.weights.sum()
+                if guesses_endings:
+                    lost = lost + discount * (step.weights * endings * (excess > GUESSED_BEYOND)).sum()
                 if visits and step.time % math.ceil(length / MAX_VISIT_TIMES) == 0:
                     trail.append((step.observations, step.actions, step.rollouts, discount * step.weights))
         except FloatingPointError:  # the model diverged
@@ -115,7 +123,9 @@ def summarise_rollouts(
     drawn = _drawn_visits(trail, visits) if visits and weight.isfinite() else None
     duration, unfinished = (float(each) / len(starts) for each in (weight, step.next_weights.sum()))
     sums = [other.values for other in others]
-    return RolloutSummary(returns.values, float(outside / weight), duration, drawn, unfinished, sums)
+    lost = lost * problem.spec.effective_horizon  # the steps that might have followed, all outside
+    share = float((outside + lost) / (weight + lost))
+    return RolloutSummary(returns.values, share, duration, drawn, unfinished, sums)
 
 
 def _drawn_visits(trail: list[tuple[Tensor, ...]], count: int) -> Visits:

@@ -1,5 +1,7 @@
 """A fitted dynamics network, with its noise and its endings, as a world model."""
 
+import copy
+
 import torch
 from torch import Tensor
 
@@ -47,6 +49,12 @@ class Simulation(WorldModel):
         self.reward_limits = limits_of(problem.data.rewards[:, None])
         # A history holds the observation's changes, which magnify any departure from the constraints.
         self.constraints = Constraints(logged, model.continuous) if problem.history else None
+
+    def with_network(self, model: DynamicsNetwork) -> "Simulation":
+        """Return it with a network that errs alike, so that its noise need not be measured again."""
+        other = copy.copy(self)
+        other.model = model
+        return other
 
     def step(self, observations: Tensor, actions: Tensor) -> Transition:
         """Draw the next observations, within the limits. The rewards are the expected ones."""

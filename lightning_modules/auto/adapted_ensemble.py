@@ -1,0 +1,123 @@
+"""The ensemble for observations of many columns, where a model's errors add up over a rollout."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from datamodules.batches.seeding import seeded
+from datamodules.batches.transitions import Batch
+from datamodules.policies.candidate import Candidate
+from lightning_modules.auto import tuning
+from lightning_modules.auto.ensemble import Ensemble, Models, predicts_for_policies
+from lightning_modules.auto.episode_clone import EpisodeClone
+from lightning_modules.auto.matching import Neighbours
+from lightning_modules.auto.replay import Replayer, best_level
+from lightning_modules.nn.soap import Soap, preconditioned
+from lightning_modules.world_models.denoising import DenoisingNetwork
+from lightning_modules.world_models.returns import summarise_rollouts
+from lightning_modules.world_models.side_models import SideModels
+from lightning_modules.world_models.simulation import Simulation
+
+
+class AdaptedEnsemble(Ensemble):
+    """Denoising networks, whose level is set by replaying the log, and which then train on for each policy.
+
+    That last training is on the logged steps nearest to the policy's own, and is not kept in a checkpoint.
+    """
+
+    added_later = True
+    is_enabled = True  # not in a checkpoint of the first release, which had one ensemble for all logs
+    tail = tuning.ADAPTED_TAIL
+    model: DenoisingNetwork
+
+    def __init__(self, effort: float = 1.0) -> None:
+        super().__init__(effort)
+        self.stages["clone"] = EpisodeClone.from_settings({})
+
+    def network(self, members: int, level: float = 0.0) -> DenoisingNetwork:
+        return DenoisingNetwork(self.spec, members, tuning.ADAPTED_WIDTH, level)
+
+    @property
+    def applies(self) -> bool:
+        """Whether the log suits it. It is untested on a state learned from images, so that does not."""
+        return self.is_enabled and self.spec.predicted.is_wide and predicts_for_policies(self._given_spec)
+
+    def build(self) -> None:
+        clone = self.stage("clone", EpisodeClone)
+        self.is_needed = clone.is_needed = self.applies
+        if self.applies:
+            clone.build_networks()
+            super().build()
+
+    def default_steps(self) -> int:
+        steps = self.steps_for(tuning.ADAPTED_PASSES, tuning.MAX_ADAPTED_STEPS)
+        return math.ceil(steps * self.effort * tuning.MEMBERS / self.ensemble)
+
+    def loss(self, batch: Batch) -> Tensor:
+        return self._loss_of(self.model, batch)
+
+    def _loss_of(self, network: DenoisingNetwork, batch: Batch) -> Tensor:
+        return self.resampled(network.denoising_errors(batch, self.problem.states), batch).mean(dim=1).sum()
+
+    def models(self, sides: SideModels) -> Models:
+        def simulation_at(level: float) -> Simulation:
+            return Simulation(self._copy(level), self.reward_model(), sides, self.problem)
+
+        replay, plain = Replayer(self.stage("clone", EpisodeClone)), simulation_at(0.0)
+        level = best_level(replay(plain), replay(simulation_at(1.0)))
+        shared = simulation_at(level) if level else plain
+        usable = self.problem.data.usable
+        logged = self.problem.data[usable[:: math.ceil(len(usable) / tuning.MAX_ADAPTING_STEPS)]]
+        neighbours = Neighbours(self.problem, logged)
+        near = (self._steps_near(policy, shared, neighbours) for policy in self.problem.candidates)
+        networks = [self._adapted(level, steps) for steps in near]
+        # The test must treat the clones as the policies were treated.
+        of_groups = (
+            replay.steps_of(group, tuning.SCOUTED_VISITS * tuning.ADAPTING_NEIGHBOURS)
+            for group in replay.groups
+        )
+        return Models(
+            shared,
+            networks,
+            replay(*(shared.with_network(self._adapted(level, steps)) for steps in of_groups)),
+        )
+
+    def _copy(self, level: float) -> DenoisingNetwork:
+        network = self.network(self.ensemble, level).to(self.problem.data.rows.device)
+        network.load_state_dict(self.model.state_dict())
+        return network
+
+    def _steps_near(self, policy: Candidate, model: Simulation, neighbours: Neighbours) -> Tensor:
+        """Return the logged steps nearest to the policy's own in the model, or all if it diverges there."""
+        problem, data = self.problem, self.problem.data
+        with seeded(problem.seed, "scouts"):
+            starts = _drawn(data.starts, tuning.SCOUTS)
+        visits = summarise_rollouts(
+            model, policy, starts, problem, tuning.SCOUTED_VISITS, tail=self.tail
+        ).visits
+        if visits is None:
+            return data.usable
+        return neighbours.steps[neighbours.nearest(visits, tuning.ADAPTING_NEIGHBOURS).flatten()]
+
+    def _adapted(self, level: float, near: Tensor) -> DenoisingNetwork:
+        """Return a copy of the networks that has trained on, mostly on these logged steps."""
+        data, steps = self.problem.data, math.ceil(tuning.ADAPTING_STEPS * self.effort)
+        with seeded(self.problem.seed, "adapting"), torch.inference_mode(False), torch.enable_grad():
+            network = self._copy(level)
+            optimiser = Soap(
+                preconditioned([{"params": network.parameters()}], weight_decay=0.03), fused=True
+            )
+            for step in range(steps):
+                drawn = _drawn(near, tuning.NEAR_ROWS), _drawn(data.usable, tuning.OTHER_ROWS)
+                optimiser.param_groups[0]["lr"] = tuning.ADAPTING_RATE * self.rate_factor(
+                    (step + 0.5) / steps
+                )
+                self._loss_of(network, data[torch.cat(drawn)]).backward()
+                optimiser.step()
+                optimiser.zero_grad()
+        return network
+
+
+def _drawn(rows: Tensor, count: int) -> Tensor:
+    return rows[torch.randint(len(rows), (count,), device=rows.device)]

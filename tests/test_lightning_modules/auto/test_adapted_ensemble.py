@@ -1,0 +1,99 @@
+"""`auto` on observations of many columns: the replay of the log, and the models that it tunes."""
+
+import numpy as np
+import pytest
+import torch
+
+from datamodules.problem import Problem
+from datamodules.spaces import Discrete
+from datamodules.state.history import History
+from lightning_modules import Auto
+from lightning_modules.auto.episode_clone import EpisodeClone
+from lightning_modules.auto.replay import Replay, Replayer, best_level
+from lightning_modules.world_models.rollouts import Transition, WorldModel
+from tests.known_problems import GAMMA, episodes, fit, found, leaning, pushing, rows
+
+COLUMNS, LENGTH, DECAY = 10, 20, 0.8
+PUSHES = (-1.0, 0.0, 1.0)
+
+
+def dials(count=150, is_discrete=False):
+    """s′ = 0.8 s + noise in each column, plus a in the first, which is the reward. Three policies log it."""
+    rng = np.random.default_rng(0)
+    pushes = np.resize(PUSHES, count)[:, None, None]
+    actions = pushes + 0.5 * rng.normal(size=(count, LENGTH, 1))
+    actions = (actions > 0).astype(int) if is_discrete else actions
+    times = [rng.normal(size=(count, COLUMNS)) * (np.arange(COLUMNS) > 0)]
+    for time in range(LENGTH):
+        times.append(DECAY * times[-1] + actions[:, time] * np.eye(COLUMNS)[0])
+        times[-1] += 0.2 * rng.normal(size=(count, COLUMNS))
+    states = np.stack(times, axis=1)
+    if is_discrete:
+        return episodes(states, actions[..., 0], states[:, :-1, 0], action_space=Discrete(2))
+    return episodes(states, actions, states[:, :-1, 0])
+
+
+def worth(push, steps=1000):
+    return sum(GAMMA**time * push * (1 - DECAY**time) / (1 - DECAY) for time in range(steps))
+
+
+class Dials(WorldModel):
+    def __init__(self, strength):
+        self.strength = strength
+
+    def step(self, states, actions):
+        following = DECAY * states + self.strength * actions * torch.eye(COLUMNS)[0]
+        return Transition(following, states[:, 0], torch.zeros(len(states)))
+
+
+@pytest.fixture(scope="module")
+def replayer():
+    clone, problem = EpisodeClone(), Problem(dials(), {"a": pushing(0.0)}, GAMMA)
+    clone.attach(problem)
+    torch.manual_seed(0)
+    clone.build_networks()
+    fit(clone, problem)
+    return Replayer(clone.requires_grad_(False))
+
+
+def test_the_replay_finds_each_logging_policy_and_passes_the_true_system(replayer):
+    replay = replayer(Dials(1.0))
+    truths = [worth(push, LENGTH) for push in PUSHES]
+    assert sorted(replay.logged.tolist()) == pytest.approx(truths, abs=1.5)
+    assert sorted(replay.modelled.tolist()) == pytest.approx(truths, abs=2.5)
+    assert replay.miss < 0.03
+
+
+def test_the_replay_corrects_a_model_whose_actions_do_half_as_much(replayer):
+    replay = replayer(Dials(0.5))
+    assert replay.miss == pytest.approx(0.5, abs=0.1)
+    truths = torch.tensor([worth(push, LENGTH) for push in (-0.8, 0.5, 1.0)]).double()
+    assert (truths / 2 + replay.correction(truths / 2)).tolist() == pytest.approx(truths.tolist(), rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("plain", "full", "level"),
+    [(80, 120, 0.47), (50, 70, 1), (96, 120, 0), (100, 120, 0), (110, 120, 0), (80, np.nan, 0)],
+)
+def test_the_level_of_denoising_closes_the_gap_to_the_logs_return(plain, full, level):
+    replays = (Replay(*torch.tensor([[100.0], [each], [0.1]]), 100.0) for each in (plain, full))
+    assert best_level(*replays) == pytest.approx(level, abs=0.01)
+
+
+def test_denoising_does_not_bias_a_system_with_noise_of_its_own():
+    pushes = (-0.5, 0.8)
+    estimates = rows("auto", dials(), [pushing(push) for push in pushes], settings={"effort": 0.3})
+    for row, push in zip(estimates, pushes, strict=True):
+        assert row.value == pytest.approx(worth(push), abs=1.5)
+        assert row.low < worth(push) < row.high
+        assert "replay_misses" not in found(row)
+
+
+def test_a_checkpoint_gives_the_same_values_with_discrete_actions_and_a_history(tmp_path):
+    history = History(observations=1, actions=1)
+    problem = Problem(dials(is_discrete=True), {"a": leaning(0.8)}, GAMMA, history=history)
+    trainer = fit(auto := Auto(effort=0.2), problem)
+    trainer.save_checkpoint(tmp_path / "auto.ckpt")
+    loaded = Auto.load_from_checkpoint(tmp_path / "auto.ckpt")
+    ((first,),), ((again,),) = (trainer.predict(each, problem) for each in (auto, loaded))
+    assert first.value == again.value == pytest.approx(worth(0.8), abs=2)
