@@ -24,6 +24,8 @@ class Neighbours:
 
     def __init__(self, problem: Problem, logged: Batch) -> None:
         self.features = Features(problem.spec.markov).to(logged.steps.device)
+        columns = self.features.observation_size + self.features.action_size
+        self.action_distance = max(tuning.OTHER_ACTION_DISTANCE, tuning.FAR_PER_COLUMN * math.sqrt(columns))
         self.steps, self.points = logged.steps, self.points_of(logged)
 
     def nearest(self, visits: Visits, count: int) -> Tensor:
@@ -37,7 +39,7 @@ class Neighbours:
     def points_of(self, steps: Batch | Visits) -> Tensor:
         features = self.features
         if features.action_count:
-            acting = features.of_actions(steps.actions) * tuning.OTHER_ACTION_DISTANCE
+            acting = features.of_actions(steps.actions) * self.action_distance
         else:
             acting = features.action_scale(steps.actions)
         return torch.cat([features.of_observations(steps.observations), acting], dim=1)
@@ -51,7 +53,7 @@ class Matcher(Neighbours):
         distances = torch.cdist(self.points[probes], self.points)
         nearest = distances.masked_fill(blocks[probes, None] == blocks, math.inf).amin(dim=1)
         # A step whose action no other episode took must not make every other action count as near.
-        near = nearest.clamp(max=tuning.OTHER_ACTION_DISTANCE / 2).quantile(tuning.NEAR_QUANTILE).item()
+        near = nearest.clamp(max=self.action_distance / 2).quantile(tuning.NEAR_QUANTILE).item()
         self.far = max(tuning.FAR_FACTOR * near, tuning.MIN_FAR_DISTANCE)
 
     def match(self, visits: Visits | None) -> Match:

@@ -37,6 +37,7 @@ VISITS, NEIGHBOURS = (
 )  # steps of each policy, and logged steps for each: together as many as are tested
 PROBES = 1024  # logged steps, enough for a quantile of how near the log's steps are to each other
 OTHER_ACTION_DISTANCE = 10.0  # in standard deviations: a step with another discrete action is never near
+FAR_PER_COLUMN = 2.0  # the same for each of many columns, where even the nearest steps lie far apart
 NEAR_QUANTILE, FAR_FACTOR = 0.95, 1.5  # of those distances, so that the logger itself counts as covered
 MIN_FAR_DISTANCE = 0.25  # where the log repeats its states, any rounding would otherwise count as uncovered
 

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 
@@ -8,8 +9,10 @@ from datamodules.problem import Problem
 from lightning_modules.auto import errors
 from lightning_modules.auto.component import Component, corrected, precision_share
 from lightning_modules.auto.ensemble import jackknife
+from lightning_modules.auto.matching import Matcher
 from lightning_modules.auto.trust import trust_of
-from tests.known_problems import drift, pushing
+from lightning_modules.world_models.returns import Visits
+from tests.known_problems import drift, episodes, pushing
 
 
 def component(name, values, sizes):
@@ -55,3 +58,12 @@ def test_the_error_of_a_mean_counts_episodes_not_steps():
 )
 def test_trust_follows_the_gravest_finding(severities, trust):
     assert trust_of([Finding("coverage_unchecked", severity) for severity in severities]) == trust
+
+
+@pytest.mark.parametrize(("shift", "uncovered"), [(0, 0), (3, 1)])
+def test_in_many_columns_new_steps_like_the_logs_are_covered_and_others_are_not(shift, uncovered):
+    rng = np.random.default_rng(0)
+    log = episodes(rng.normal(size=(40, 11, 200)), rng.normal(size=(40, 10, 1)), np.zeros((40, 10)))
+    problem = Problem(log)
+    visits = Visits(shift + torch.randn(100, 200), torch.randn(100, 1), torch.arange(100))
+    assert Matcher(problem, problem.data[problem.data.usable]).match(visits).uncovered == uncovered
