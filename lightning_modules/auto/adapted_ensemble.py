@@ -15,6 +15,7 @@ from lightning_modules.auto.matching import Neighbours
 from lightning_modules.auto.replay import Replayer, best_level
 from lightning_modules.nn.soap import Soap, preconditioned
 from lightning_modules.world_models.denoising import DenoisingNetwork
+from lightning_modules.world_models.dynamics_network import DynamicsNetwork
 from lightning_modules.world_models.returns import summarise_rollouts
 from lightning_modules.world_models.side_models import SideModels
 from lightning_modules.world_models.simulation import Simulation
@@ -38,9 +39,15 @@ class AdaptedEnsemble(Ensemble):
     def network(self, members: int, level: float = 0.0) -> DenoisingNetwork:
         return DenoisingNetwork(self.spec, members, tuning.ADAPTED_WIDTH, level)
 
+    def member(self, stack: DynamicsNetwork, index: int) -> DynamicsNetwork:
+        with seeded(self.problem.seed):
+            network = super().member(stack, index)
+        network.level = stack.level
+        return network
+
     @property
     def applies(self) -> bool:
-        """Whether the log suits it. It is untested on a state learned from images, so that does not."""
+        """Whether the observations are wide vectors. On a state learned from images it is untested."""
         return self.is_enabled and self.spec.predicted.is_wide and predicts_for_policies(self._given_spec)
 
     def build(self) -> None:
@@ -67,21 +74,14 @@ class AdaptedEnsemble(Ensemble):
         replay, plain = Replayer(self.stage("clone", EpisodeClone)), simulation_at(0.0)
         level = best_level(replay(plain), replay(simulation_at(1.0)))
         shared = simulation_at(level) if level else plain
-        usable = self.problem.data.usable
-        logged = self.problem.data[usable[:: math.ceil(len(usable) / tuning.MAX_ADAPTING_STEPS)]]
+        data = self.problem.data
+        logged = data[data.usable[:: math.ceil(len(data.usable) / tuning.MAX_ADAPTING_STEPS)]]
         neighbours = Neighbours(self.problem, logged)
         near = (self._steps_near(policy, shared, neighbours) for policy in self.problem.candidates)
         networks = [self._adapted(level, steps) for steps in near]
         # The test must treat the clones as the policies were treated.
-        of_groups = (
-            replay.steps_of(group, tuning.SCOUTED_VISITS * tuning.ADAPTING_NEIGHBOURS)
-            for group in replay.groups
-        )
-        return Models(
-            shared,
-            networks,
-            replay(*(shared.with_network(self._adapted(level, steps)) for steps in of_groups)),
-        )
+        for_clones = [self._adapted(level, replay.steps_of(group)) for group in replay.groups]
+        return Models(shared, networks, replay(*map(shared.with_network, for_clones)))
 
     def _copy(self, level: float) -> DenoisingNetwork:
         network = self.network(self.ensemble, level).to(self.problem.data.rows.device)
@@ -90,14 +90,12 @@ class AdaptedEnsemble(Ensemble):
 
     def _steps_near(self, policy: Candidate, model: Simulation, neighbours: Neighbours) -> Tensor:
         """Return the logged steps nearest to the policy's own in the model, or all if it diverges there."""
-        problem, data = self.problem, self.problem.data
+        problem, count = self.problem, tuning.SCOUTED_VISITS
         with seeded(problem.seed, "scouts"):
-            starts = _drawn(data.starts, tuning.SCOUTS)
-        visits = summarise_rollouts(
-            model, policy, starts, problem, tuning.SCOUTED_VISITS, tail=self.tail
-        ).visits
+            starts = _drawn(problem.data.starts, tuning.SCOUTS)
+        visits = summarise_rollouts(model, policy, starts, problem, count, tail=self.tail).visits
         if visits is None:
-            return data.usable
+            return problem.data.usable
         return neighbours.steps[neighbours.nearest(visits, tuning.ADAPTING_NEIGHBOURS).flatten()]
 
     def _adapted(self, level: float, near: Tensor) -> DenoisingNetwork:
@@ -105,14 +103,12 @@ class AdaptedEnsemble(Ensemble):
         data, steps = self.problem.data, math.ceil(tuning.ADAPTING_STEPS * self.effort)
         with seeded(self.problem.seed, "adapting"), torch.inference_mode(False), torch.enable_grad():
             network = self._copy(level)
-            optimiser = Soap(
-                preconditioned([{"params": network.parameters()}], weight_decay=0.03), fused=True
-            )
+            groups = preconditioned([{"params": network.parameters()}], weight_decay=0.03)
+            optimiser = Soap(groups, fused=True)
             for step in range(steps):
                 drawn = _drawn(near, tuning.NEAR_ROWS), _drawn(data.usable, tuning.OTHER_ROWS)
-                optimiser.param_groups[0]["lr"] = tuning.ADAPTING_RATE * self.rate_factor(
-                    (step + 0.5) / steps
-                )
+                factor = self.rate_factor((step + 0.5) / steps)
+                optimiser.param_groups[0]["lr"] = tuning.ADAPTING_RATE * factor
                 self._loss_of(network, data[torch.cat(drawn)]).backward()
                 optimiser.step()
                 optimiser.zero_grad()

@@ -115,9 +115,8 @@ class Ensemble(Dynamics):
         summaries = run(simulations, slice(None), starts, tuning.VISITS)
         few, members = starts[: count // tuning.MEMBER_ROLLOUT_DIVISOR], []
         for index in range(self.ensemble):
-            own, rewards = slice(index, index + 1), shared.reward_model
-            alone = Simulation(shared.model.member(index), rewards and rewards.member(index), sides, problem)
-            models = [rewarded(alone.with_network(each.member(index)), own) for each in networks]
+            own, alone = slice(index, index + 1), self._alone(index, shared, networks)
+            models = [rewarded(each, own) for each in alone]
             members.append(_values(run(models, own, few)))
         pairs = zip(_values(summaries), torch.stack(members, dim=1), strict=True)
         component, *others = (self._component(*pair, episodes) for pair in pairs)
@@ -143,6 +142,15 @@ class Ensemble(Dynamics):
         fit_errors += errors.along(shared[None], "shared", problem.seed)
         start_errors = errors.of_starts(problem, by_start, episodes)
         return Component.of("model", by_start.mean(dim=1), fit_errors, start_errors)
+
+    def _alone(self, index: int, shared: Simulation, networks: Sequence[DynamicsNetwork]) -> list[Simulation]:
+        """Return one member's model for each policy."""
+        model, rewards = self.member(shared.model, index), shared.reward_model
+        alone = Simulation(model, rewards and self.member(rewards, index), shared.sides, self.problem)
+        return [
+            alone if each is shared.model else alone.with_network(self.member(each, index))
+            for each in networks
+        ]
 
 
 def jackknife(values: Tensor) -> Tensor:

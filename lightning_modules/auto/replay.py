@@ -75,8 +75,9 @@ class Replayer:
         in_log, in_model = (torch.from_numpy(each.mean(axis=1)) for each in (logged, returns))
         return Replay(in_log, in_model, torch.from_numpy(noise), math.sqrt((logged**2).mean()))
 
-    def steps_of(self, group: np.ndarray, count: int) -> Tensor:
-        """Draw logged steps of these episodes, by their discounts."""
+    def steps_of(self, group: np.ndarray) -> Tensor:
+        """Draw logged steps of these episodes, by their discounts, as many as a policy is adapted to."""
+        count = tuning.SCOUTED_VISITS * tuning.ADAPTING_NEIGHBOURS
         log, usable = self.problem.log, self.problem.data.usable
         weights = self.discounts * np.repeat(np.bincount(group, minlength=log.episodes), log.lengths)
         ends = (torch.from_numpy(weights).to(usable.device)[usable] + 1e-12).cumsum(dim=0)

@@ -68,6 +68,11 @@ class Dynamics(Stage):
         width = self.width or (200 if self.is_large else 96 if self.spec.is_wide else 64)
         return DynamicsNetwork(self.network_spec(), members, width, self.representation, self.likelihood)
 
+    def member(self, stack: DynamicsNetwork, index: int) -> DynamicsNetwork:
+        network = self.network(1).to(stack.continuous.device)
+        copy_members(network, stack, slice(index, index + 1))
+        return network
+
     def build(self) -> None:
         self.model = self.network(self.ensemble)
         for member in range(1, self.ensemble):  # a stack's members start alike, and an ensemble's must not
@@ -140,7 +145,7 @@ class Dynamics(Stage):
         if not len(unseen):
             return data.rewards.new_zeros(2)
         batch = data[unseen[:: math.ceil(len(unseen) / HELD_OUT_ROWS)]]
-        return torch.cat(self.model.member(index).misfits(batch))
+        return torch.cat(self.member(self.model, index).misfits(batch))
 
 
 class BestWeights(nn.Module):

@@ -1,8 +1,7 @@
 """A model of the next observation and the reward."""
 
-import copy
 import math
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -87,11 +86,6 @@ class DynamicsNetwork(nn.Module):
             *(x.mean(0, keepdim=True) for x in (reward, change, log_variance, logits.softmax(2)))
         )
         return mean._replace(logits=mean.logits.log())
-
-    def member(self, index: int) -> Self:
-        """Return one member as a stack of one, which shares this stack's weights and buffers."""
-        own = {id(weight): nn.Parameter(weight[index : index + 1].detach()) for weight in self.parameters()}
-        return copy.deepcopy(self, own | {id(each): each for each in (self.spec, *self.buffers())})
 
     def reward_noise(self) -> Tensor:
         """Return each member's log-variance of the standardised rewards: (members, 1, columns)."""
