@@ -45,6 +45,8 @@ def values_at_starts(
 class FQE(ImageStage, Estimator):
     """Minimises mean (Q(s,a) − r − γ·m·Q̄(s′,π))², and gives mean Q̄(s₀,π). Q̄ trails Q.
 
+    The loss is squared, since Huber's would ignore rare endings.
+
     Le, Voloshin and Yue, "Batch Policy Learning under Constraints", 2019.
 
     Args:
