@@ -63,7 +63,7 @@ class Stage(RemembersArguments, LightningModule):
     is_needed = True  # a stage that relies on this one may find that it can do without
     depends_on_policies = True  # if not, its fit is reused whatever the policies
     stable_name = "Stage"  # in its hashes and seeds: the class's first name. Not inherited
-    added_later = False  # to released estimators, whose earlier checkpoints lack this stage
+    added_later = 0  # to estimators whose earlier checkpoints lack this stage: higher for each addition
     version = 1  # raise it whenever the stage's results change, so that no older fit is reused
     _unloaded: dict[str, Any] | None = None  # a checkpoint whose networks cannot be built without a problem
 
@@ -323,10 +323,14 @@ class Stage(RemembersArguments, LightningModule):
                 raise
             self._unloaded = checkpoint
         stages = list(self.all_stages())
-        lacking = [stage for stage in stages if stage.added_later][: len(stages) - len(saved["steps_done"])]
-        stages = [stage for stage in stages if stage not in lacking]  # the newest come first
-        for stage, steps_done in zip(stages, saved["steps_done"], strict=True):
-            stage.steps_done = steps_done
+        newest_first = sorted(stages, key=lambda stage: -stage.added_later)
+        lacking = newest_first[: len(stages) - len(saved["steps_done"])]
+        places = [place for place, stage in enumerate(stages) if stage not in lacking]
+        for place, steps_done in zip(places, saved["steps_done"], strict=True):
+            stages[place].steps_done = steps_done
+        for state in checkpoint.get("optimizer_states", ()) if lacking else ():
+            for group in state["param_groups"]:
+                group["stage"] = places[group["stage"]]
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *arguments: Any, **options: Any) -> Any:
         return super().load_state_dict(

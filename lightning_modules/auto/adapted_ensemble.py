@@ -16,7 +16,7 @@ from lightning_modules.auto.replay import Replayer, best_level
 from lightning_modules.nn.soap import Soap, preconditioned
 from lightning_modules.world_models.denoising import DenoisingNetwork
 from lightning_modules.world_models.dynamics_network import DynamicsNetwork
-from lightning_modules.world_models.returns import summarise_rollouts
+from lightning_modules.world_models.returns import can_extrapolate, summarise_rollouts
 from lightning_modules.world_models.side_models import SideModels
 from lightning_modules.world_models.simulation import Simulation
 
@@ -27,9 +27,8 @@ class AdaptedEnsemble(Ensemble):
     That last training is on the logged steps nearest to the policy's own, and is not kept in a checkpoint.
     """
 
-    added_later = True
+    added_later = 2
     is_enabled = True  # not in a checkpoint of the first release, which had one ensemble for all logs
-    tail = tuning.ADAPTED_TAIL
     model: DenoisingNetwork
 
     def __init__(self, effort: float = 1.0) -> None:
@@ -50,12 +49,18 @@ class AdaptedEnsemble(Ensemble):
         """Whether the observations are wide vectors. On a state learned from images it is untested."""
         return self.is_enabled and self.spec.predicted.is_wide and predicts_for_policies(self._given_spec)
 
+    @property
+    def tail(self) -> float:
+        return tuning.ADAPTED_TAIL if can_extrapolate(self.problem, tuning.ADAPTED_TAIL) else super().tail
+
     def build(self) -> None:
         clone = self.stage("clone", EpisodeClone)
         self.is_needed = clone.is_needed = self.applies
         if self.applies:
             clone.build_networks()
             super().build()
+        elif hasattr(self, "model"):  # `setup` built them, and then a checkpoint disabled it
+            del self.model, self.best, self.best_at_rewards, clone.mlp, clone.codes, clone.best, clone.lowest
 
     def default_steps(self) -> int:
         steps = self.steps_for(tuning.ADAPTED_PASSES, tuning.MAX_ADAPTED_STEPS)
@@ -71,7 +76,7 @@ class AdaptedEnsemble(Ensemble):
         def simulation_at(level: float) -> Simulation:
             return Simulation(self._copy(level), self.reward_model(), sides, self.problem)
 
-        replay, plain = Replayer(self.stage("clone", EpisodeClone)), simulation_at(0.0)
+        replay, plain = Replayer(self.stage("clone", EpisodeClone), self.tail), simulation_at(0.0)
         level = best_level(replay(plain), replay(simulation_at(1.0)))
         shared = simulation_at(level) if level else plain
         data = self.problem.data

@@ -62,12 +62,15 @@ class Rollouts(NamedTuple):
 class Ensemble(Dynamics):
     """Models that each leave out another fold of the episodes: a jackknife, trained as one stack."""
 
-    tail = TAIL_WEIGHT
-
     def __init__(self, effort: float = 1.0) -> None:
         super().__init__(ensemble=max(tuning.MIN_MEMBERS, round(tuning.MEMBERS * math.sqrt(effort))))
         self.effort = effort
         self.save_hyperparameters()
+
+    @property
+    def tail(self) -> float:
+        """The share of the discount that its rollouts extrapolate."""
+        return TAIL_WEIGHT
 
     def default_steps(self) -> int:
         steps = self.steps_for(tuning.PASSES, tuning.MAX_STEPS)
@@ -95,6 +98,7 @@ class Ensemble(Dynamics):
         """
         problem, share = self.problem, tuning.LARGE_LOG_ROLLOUTS if self.is_large else 1
         count = max(math.ceil(default_rollouts(problem) * self.effort * share), tuning.MIN_ROLLOUTS)
+        tail = self.tail
         episodes = torch.randperm(problem.log.episodes)[: tuning.MAX_STARTS_FACTOR * count]
         repeated = episodes.repeat(math.ceil(count / len(episodes)))
         starts = problem.data.starts[repeated.to(problem.data.starts.device)]
@@ -104,9 +108,7 @@ class Ensemble(Dynamics):
         ) -> list[RolloutSummary]:
             others = [partial(each, members=members) for each in other_rewards]
             return [
-                summarise_rollouts(
-                    model, policy, starts, problem, visits, other_rewards=others, tail=self.tail
-                )
+                summarise_rollouts(model, policy, starts, problem, visits, other_rewards=others, tail=tail)
                 for model, policy in zip(models, problem.candidates, strict=True)
             ]
 

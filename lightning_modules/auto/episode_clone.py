@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, silu, softplus
-from torch.special import log_ndtr
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+from torch.special import log_ndtr, ndtr, ndtri
 
+from datamodules.batches.seeding import seeded
 from datamodules.batches.transitions import Batch
 from lightning_modules.auto import tuning
 from lightning_modules.nn.features import Features
@@ -18,6 +20,10 @@ from lightning_modules.stage import Stage
 MIN_WIDTH, MAX_WIDTH, STEPS_PER_UNIT = 32, 128, 400  # a wide network learns a small log by heart
 MAX_CODES, CODE_SIZE, CODE_GAIN = 4096, 4, 2.0
 MIN_STD = 0.003  # of the logged actions' own
+HOLD_OUT_EVERY, CHECKED_ROWS = 7, 2048  # logged steps: whole episodes would have no code
+CHECK_EVERY = 10  # training steps
+MAX_NOISE_ROWS = 8192
+MAX_SHAPE_GAP = 0.07  # of the errors' mean size over their root mean square, from a Gaussian's
 AT_BOUND = 1e-3  # of the range: an action this near its end may have been clipped
 
 
@@ -29,7 +35,7 @@ class EpisodeClone(Stage):
     """
 
     depends_on_policies = False
-    added_later = True
+    added_later = 2
 
     def __init__(self) -> None:
         super().__init__(batch_size=512, learning_rate=1e-2)
@@ -41,6 +47,8 @@ class EpisodeClone(Stage):
         width = min(max(self.spec.transitions // STEPS_PER_UNIT, MIN_WIDTH), MAX_WIDTH)
         sizes = [self.features.observation_size + CODE_SIZE, width, width, width, outputs]
         self.mlp, self.codes = StackedMlp(1, sizes, silu), nn.Parameter(torch.zeros(MAX_CODES, CODE_SIZE))
+        self.best = nn.Buffer(parameters_to_vector(self.parameters()).detach())
+        self.lowest = nn.Buffer(torch.tensor(math.inf))
 
     def default_steps(self) -> int:
         steps = math.ceil(tuning.PASSES_TO_CLONE * self.spec.transitions / self.batch_size)
@@ -56,22 +64,63 @@ class EpisodeClone(Stage):
         return CODE_GAIN * self.codes[episodes * min(count, MAX_CODES) // count]
 
     def loss(self, batch: Batch) -> Tensor:
+        surprises, stds = self._surprises(batch)
+        return (surprises * stds.detach() * ~self._is_held_out(batch.steps)[:, None]).mean()  # as `beta_nll`
+
+    @torch.no_grad()
+    def before_step(self) -> None:
+        """End with the weights that did best on held-out steps. Later ones learn the actions' noise."""
+        data, left = self.problem.data, self.steps_planned - self.steps_done - 1
+        if left % CHECK_EVERY or not len(held_out := data.usable[self._is_held_out(data.usable)]):
+            return
+        loss = self._surprises(data[held_out[:: math.ceil(len(held_out) / CHECKED_ROWS)]])[0].mean()
+        if loss < self.lowest:
+            self.lowest.copy_(loss)
+            self.best.copy_(parameters_to_vector(self.parameters()))
+        if left == 0:
+            vector_to_parameters(self.best.clone(), self.parameters())
+
+    def _is_held_out(self, steps: Tensor) -> Tensor:
+        return steps % HOLD_OUT_EVERY == 0
+
+    def _surprises(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return the negative log-likelihood of each action's columns, and their standard deviations."""
         outputs = self._outputs(batch.observations, self.codes_at(batch.steps))
         if self.spec.action_count:
-            return cross_entropy(outputs, batch.actions)
-        (mean, std), scale = _gaussian(outputs), self.features.action_scale
-        gaps, margin = (scale(batch.actions) - mean) / std, AT_BOUND * (scale.high - scale.low)
-        surprises = gaps.square() / 2 + std.log()
-        surprises = surprises.where(batch.actions <= scale.high - margin, -log_ndtr(-gaps))
-        surprises = surprises.where(batch.actions >= scale.low + margin, -log_ndtr(gaps))
-        return (surprises * std.detach()).mean()  # as in `beta_nll`
+            return cross_entropy(outputs, batch.actions, reduction="none")[:, None], outputs.new_ones(())
+        (mean, std), (is_low, is_high) = _gaussian(outputs), self._at_bounds(batch.actions)
+        gaps = (self.features.action_scale(batch.actions) - mean) / std
+        surprises = (gaps.square() / 2 + std.log()).where(~is_high, -log_ndtr(-gaps))
+        return surprises.where(~is_low, -log_ndtr(gaps)), std
 
-    def sample(self, states: Tensor, codes: Tensor) -> Tensor:
+    def odd_noise(self) -> Tensor | None:
+        """Return its standardised errors on the log if they are far from Gaussian, as with two modes."""
+        if self.spec.action_count:
+            return None
+        data, scale = self.problem.data, self.features.action_scale
+        batch = data[data.usable[:: math.ceil(len(data.usable) / MAX_NOISE_ROWS)]]
+        mean, std = _gaussian(self._outputs(batch.observations, self.codes_at(batch.steps)))
+        gaps, (is_low, is_high) = (scale(batch.actions) - mean) / std, self._at_bounds(batch.actions)
+        side = is_high.float() - is_low.float()  # a clipped action is drawn from beyond its bound
+        with seeded(self.problem.seed):
+            beyond = -side * ndtri((torch.rand_like(gaps) * ndtr(-side * gaps)).clamp(min=1e-9))
+        gaps = gaps.where(side == 0, beyond)
+        shape = gaps.abs().mean() / gaps.square().mean().sqrt()
+        return gaps if (shape - math.sqrt(2 / math.pi)).abs() > MAX_SHAPE_GAP else None
+
+    def sample(self, states: Tensor, codes: Tensor, noise: Tensor | None = None) -> Tensor:
+        """Draw actions. Continuous ones take their noise from the rows of `noise`, if it is given."""
         outputs = self._outputs(states, codes)
         if self.spec.action_count:
             return (outputs - torch.empty_like(outputs).exponential_().log()).argmax(dim=1)
         (mean, std), scale = _gaussian(outputs), self.features.action_scale
-        return scale.clip(scale.undo(mean + std * torch.randn_like(mean)))
+        drawn = torch.randn_like(mean) if noise is None else noise[torch.randint(len(noise), (len(mean),))]
+        return scale.clip(scale.undo(mean + std * drawn))
+
+    def _at_bounds(self, actions: Tensor) -> tuple[Tensor, Tensor]:
+        scale = self.features.action_scale
+        margin = AT_BOUND * (scale.high - scale.low)
+        return actions < scale.low + margin, actions > scale.high - margin
 
     def _outputs(self, states: Tensor, codes: Tensor) -> Tensor:
         outputs = self.mlp(torch.cat([self.features.of_observations(states), codes], dim=1))[0]

@@ -51,9 +51,10 @@ class Replay(NamedTuple):
 class Replayer:
     """Runs the clones of a sample of episodes from their own starts, for as long as the log could show."""
 
-    def __init__(self, clone: EpisodeClone) -> None:
+    def __init__(self, clone: EpisodeClone, tail: float) -> None:
         self.clone, self.problem = clone, (problem := clone.problem)
-        log, longest = problem.log, rollout_length(problem, tuning.ADAPTED_TAIL)
+        log, longest = problem.log, rollout_length(problem, tail)
+        self.noise = clone.odd_noise()
         # An episode that terminated could have run until the time limit, if there was one.
         limit = longest if log.terminated.all() else log.lengths.max()
         self.windows = np.where(log.terminated, limit, log.lengths).clip(max=longest)
@@ -88,7 +89,7 @@ class Replayer:
 
     def _returns(self, model: WorldModel, episodes: np.ndarray) -> np.ndarray:
         problem, starts = self.problem, self.problem.data.starts[episodes]
-        act = partial(self.clone.sample, codes=self._codes(episodes))
+        act = partial(self.clone.sample, codes=self._codes(episodes), noise=self.noise)
         windows = torch.as_tensor(self.windows[episodes], device=starts.device)
         returns = torch.zeros_like(windows, dtype=torch.float64)
         with seeded(problem.seed, "replay"):

@@ -36,7 +36,7 @@ class StateEncoder(Stage):
         size: The number of learned columns.
     """
 
-    added_later = True
+    added_later = 1
     depends_on_policies = False  # unless it trains
 
     def __init__(

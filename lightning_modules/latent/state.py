@@ -35,7 +35,7 @@ class LatentState(Stage):
         encoder: Settings of the `StateEncoder`.
     """
 
-    added_later = True
+    added_later = 1
     depends_on_policies = False  # its encoder says whether it does
 
     def __init__(self, encoder: dict[str, Any] | None = None) -> None:

@@ -90,7 +90,7 @@ class Endings(Stage):
                 arrivals = data.observations[data.rows[data.has_next] + 1].flatten(1)
                 values = arrivals[:, : len(self.spec.predicted.categorical)].float()
                 ended = data.terminated[data.has_next]
-                limits = ending_limits(values[~ended], values[ended])
+                limits = ending_limits(values[~ended], values[ended], data.times[data.has_next][~ended])
             self._found = problem, limits
         return self._found[1]
 

@@ -38,7 +38,7 @@ class Flags(Stage):
     """Draws the next step's blanks, and then its allowed actions, given the step and the next values."""
 
     depends_on_policies = False
-    added_later = True
+    added_later = 1
 
     def __init__(self, steps: int | None = None, batch_size: int = 512, learning_rate: float = 1e-2) -> None:
         super().__init__(steps, batch_size, learning_rate)

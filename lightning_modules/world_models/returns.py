@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,6 +18,7 @@ from lightning_modules.world_models.rollouts import Step, WorldModel, roll_out
 ROLLOUT_STEPS = 300_000
 WIDE_ROLLOUT_STEPS = 100_000  # with many columns, a step is dear and the model's error outweighs the noise
 TAIL_WEIGHT = 0.02  # of the discount: rollouts stop there, and the rest is extrapolated
+MAX_TAIL_ERROR = 0.01  # of the size of the log's returns
 MAX_VISIT_TIMES = 1000  # time steps that visits are drawn from
 RANGE_TOLERANCE = 0.05  # standard deviations beyond the log's range that still count as inside
 GUESSED_BEYOND = 1.0  # as many: a learned ending out there is a guess
@@ -44,6 +46,17 @@ def rollout_length(problem: Problem, tail: float = TAIL_WEIGHT) -> int:
         return problem.horizon if problem.gamma and problem.horizon else 1
     length = math.ceil(math.log(1e-6 if problem.horizon else tail) / math.log(problem.gamma))
     return min(length, problem.horizon or length)
+
+
+def can_extrapolate(problem: Problem, tail: float) -> bool:
+    """Return whether the log's rewards keep their late rate after rollouts with this tail have stopped."""
+    log, length = problem.log, rollout_length(problem, tail)
+    late, beyond = (log.times >= 3 * length // 4) & (log.times < length), log.times >= length
+    if problem.horizon or not beyond.any():
+        return True
+    gaps = (log.rewards[beyond] - log.rewards[late].mean()) * problem.gamma ** log.times[beyond]
+    returns = np.add.reduceat(log.rewards * problem.gamma**log.times, log.first_steps)
+    return bool(abs(gaps.sum()) / log.episodes <= MAX_TAIL_ERROR * math.sqrt((returns**2).mean()))
 
 
 def default_rollouts(problem: Problem) -> int:

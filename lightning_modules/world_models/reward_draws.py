@@ -20,7 +20,7 @@ class RewardDraws(Stage):
     """
 
     depends_on_policies = False
-    added_later = True
+    added_later = 1
 
     def __init__(self, steps: int | None = None, batch_size: int = 512, learning_rate: float = 1e-2) -> None:
         super().__init__(steps, batch_size, learning_rate)

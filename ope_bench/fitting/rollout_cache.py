@@ -18,7 +18,7 @@ from lightning_modules.world_models.rollouts import WorldModel
 from ope_bench.fitting.cache import FitCache
 from ope_bench.fitting.keys import policy_free_key, rule_endings
 
-VERSION = 1  # raise it when the same fit gives other rollouts
+VERSION = 2  # raise it when the same fit gives other rollouts
 
 
 class CachedRollouts:

@@ -1,13 +1,18 @@
 """`auto` on observations of many columns: the replay of the log, and the models that it tunes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
 
 from datamodules.problem import Problem
 from datamodules.spaces import Discrete
 from datamodules.state.history import History
 from lightning_modules import Auto
+from lightning_modules.auto.adapted_ensemble import AdaptedEnsemble
 from lightning_modules.auto.episode_clone import EpisodeClone
 from lightning_modules.auto.replay import Replay, Replayer, best_level
 from lightning_modules.world_models.rollouts import Transition, WorldModel
@@ -46,14 +51,18 @@ class Dials(WorldModel):
         return Transition(following, states[:, 0], torch.zeros(len(states)))
 
 
-@pytest.fixture(scope="module")
-def replayer():
-    clone, problem = EpisodeClone(), Problem(dials(), {"a": pushing(0.0)}, GAMMA)
+def replayer_of(log):
+    clone, problem = EpisodeClone(), Problem(log, {"a": pushing(0.0)}, GAMMA)
     clone.attach(problem)
     torch.manual_seed(0)
     clone.build_networks()
     fit(clone, problem)
-    return Replayer(clone.requires_grad_(False))
+    return Replayer(clone.requires_grad_(False), tail=0.02)
+
+
+@pytest.fixture(scope="module")
+def replayer():
+    return replayer_of(dials(450))
 
 
 def test_the_replay_finds_each_logging_policy_and_passes_the_true_system(replayer):
@@ -69,6 +78,26 @@ def test_the_replay_corrects_a_model_whose_actions_do_half_as_much(replayer):
     assert replay.miss == pytest.approx(0.5, abs=0.1)
     truths = torch.tensor([worth(push, LENGTH) for push in (-0.8, 0.5, 1.0)]).double()
     assert (truths / 2 + replay.correction(truths / 2)).tolist() == pytest.approx(truths.tolist(), rel=0.15)
+
+
+def test_a_logger_with_two_usual_actions_does_not_make_the_true_system_look_wrong():
+    class PaysForSize(Dials):
+        def step(self, states, actions):
+            return super().step(states, actions)._replace(rewards=actions[:, 0].abs())
+
+    log, rng = dials(), np.random.default_rng(0)
+    actions = (rng.choice([-1, 1], log.actions.shape) + 0.1 * rng.normal(size=log.actions.shape)).astype("f")
+    replay = replayer_of(replace(log, actions=actions, rewards=abs(actions[:, 0])))(PaysForSize(0.0))
+    assert replay.miss < 0.03
+
+
+@pytest.mark.parametrize(("is_late", "tail"), [(False, 0.1), (True, 0.02)])
+def test_rollouts_stop_early_only_if_the_log_shows_that_the_rest_can_be_extrapolated(is_late, tail):
+    log, ensemble = dials(), AdaptedEnsemble()
+    ensemble.attach(
+        Problem(replace(log, rewards=1 + np.float32(is_late * 100) * (log.times == 15)), gamma=0.8)
+    )
+    assert ensemble.tail == tail
 
 
 @pytest.mark.parametrize(
@@ -97,3 +126,22 @@ def test_a_checkpoint_gives_the_same_values_with_discrete_actions_and_a_history(
     loaded = Auto.load_from_checkpoint(tmp_path / "auto.ckpt")
     ((first,),), ((again,),) = (trainer.predict(each, problem) for each in (auto, loaded))
     assert first.value == again.value == pytest.approx(worth(0.8), abs=2)
+
+
+def test_a_fit_from_before_these_stages_goes_on_as_if_it_had_not_stopped(tmp_path, monkeypatch):
+    problem, path = Problem(dials(30), {"a": pushing(0.5)}, GAMMA), tmp_path / "step=10.ckpt"
+    with monkeypatch.context() as patch:
+        patch.setattr(AdaptedEnsemble, "is_enabled", False)
+        saving = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=10, save_top_k=-1)
+        fit(unbroken := Auto(effort=0.02), problem, callbacks=[saving], enable_checkpointing=True)
+    saved = torch.load(path)
+    places = [place for place, stage in enumerate(unbroken.all_stages()) if not stage.added_later]
+    saved["ope_bench"]["steps_done"] = [saved["ope_bench"]["steps_done"][place] for place in places]
+    for group in saved["optimizer_states"][0]["param_groups"]:
+        group["stage"] = places.index(group["stage"])
+    torch.save(saved, path)
+
+    Trainer(accelerator="cpu", logger=False, enable_checkpointing=False).fit(
+        resumed := Auto(effort=0.02), problem, ckpt_path=path
+    )
+    torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict())
