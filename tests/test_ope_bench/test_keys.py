@@ -26,7 +26,9 @@ class Mine(FQE):
 
 
 @pytest.mark.parametrize(("name", "settings", "released"), RELEASED)
-def test_an_estimator_has_the_first_releases_hash(name, settings, released):
+def test_an_estimator_has_the_first_releases_hash(name, settings, released, monkeypatch):
+    assert (identity(make(name, settings, Estimator)) == released) == (name != "auto")  # its results changed
+    monkeypatch.setattr(Auto, "version", 1)
     assert identity(make(name, settings, Estimator)) == released
 
 

@@ -186,7 +186,11 @@ def test_autos_checkpoint_from_before_the_latent_state_keeps_to_the_pixels(tmp_p
     estimator, problem = Auto(0.01, latent=False), Problem(lamp_log(), {"a": exploring}, GAMMA)
     fit(estimator, problem, max_steps=4).save_checkpoint(path := tmp_path / "a.ckpt")
     saved = torch.load(path)
-    del saved["hyper_parameters"]["latent"], saved["ope_bench"]["spec"]["stacked_frames"]
+    del (
+        saved["hyper_parameters"]["latent"],
+        saved["ope_bench"]["spec"]["stacked_frames"],
+        saved["optimizer_states"],
+    )
     pairs = zip(estimator.all_stages(), saved["ope_bench"]["steps_done"], strict=True)
     saved["ope_bench"]["steps_done"] = [steps for stage, steps in pairs if not stage.added_later]
     torch.save(saved, path)
