@@ -190,8 +190,11 @@ def test_every_shipped_stage_that_makes_the_claim_is_fitted_alike_for_any_polici
     log = replace(drift(20), terminated=np.arange(drift(20).episodes) < 3, log_probs=None)
     stages = stages_that_ignore_policies()
     assert stages.keys() >= {"Dynamics", "Ensemble", "Endings", "ClonedLogger", "Model"}
-    for stage in stages.values():
+    del stages["EpisodeClone"]  # it is fitted as a part of the adapted ensemble, which needs many columns
+    wide = replace(log, observations=log.observations * np.arange(1, 11, dtype=np.float32))
+    for name, stage in stages.items():
+        own = wide if name == "AdaptedEnsemble" else log
         first, second = copy.deepcopy(stage), copy.deepcopy(stage)
-        fit(first, Problem(log, ONE, 0.5), max_steps=6)
-        fit(second, Problem(log, TWO, 0.9, horizon=5), max_steps=6)
+        fit(first, Problem(own, ONE, 0.5), max_steps=6)
+        fit(second, Problem(own, TWO, 0.9, horizon=5), max_steps=6)
         torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)

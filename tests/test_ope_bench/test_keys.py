@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from lightning_modules import FQE, WDR, Estimator, Model
+from lightning_modules import FQE, WDR, Auto, Estimator, Model
 from lightning_modules.stage import Stage
 from lightning_modules.world_models.endings import Endings
 from ope_bench.fitting.first_release import counted_fields
