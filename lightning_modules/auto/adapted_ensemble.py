@@ -29,6 +29,7 @@ class AdaptedEnsemble(Ensemble):
 
     added_later = 2
     is_enabled = True  # not in a checkpoint of the first release, which had one ensemble for all logs
+    passes, most_steps = tuning.ADAPTED_PASSES, tuning.MAX_ADAPTED_STEPS
     model: DenoisingNetwork
 
     def __init__(self, effort: float = 1.0) -> None:
@@ -62,27 +63,23 @@ class AdaptedEnsemble(Ensemble):
         elif hasattr(self, "model"):  # `setup` built them, and then a checkpoint disabled it
             del self.model, self.best, self.best_at_rewards, clone.mlp, clone.codes, clone.best, clone.lowest
 
-    def default_steps(self) -> int:
-        steps = self.steps_for(tuning.ADAPTED_PASSES, tuning.MAX_ADAPTED_STEPS)
-        return math.ceil(steps * self.effort * tuning.MEMBERS / self.ensemble)
-
     def loss(self, batch: Batch) -> Tensor:
         return self._loss_of(self.model, batch)
 
     def _loss_of(self, network: DenoisingNetwork, batch: Batch) -> Tensor:
         return self.resampled(network.denoising_errors(batch, self.problem.states), batch).mean(dim=1).sum()
 
-    def models(self, sides: SideModels) -> Models:
+    def models(self, sides: SideModels, tail: float) -> Models:
         def simulation_at(level: float) -> Simulation:
             return Simulation(self._copy(level), self.reward_model(), sides, self.problem)
 
-        replay, plain = Replayer(self.stage("clone", EpisodeClone), self.tail), simulation_at(0.0)
+        replay, plain = Replayer(self.stage("clone", EpisodeClone), tail), simulation_at(0.0)
         level = best_level(replay(plain), replay(simulation_at(1.0)))
         shared = simulation_at(level) if level else plain
         data = self.problem.data
         logged = data[data.usable[:: math.ceil(len(data.usable) / tuning.MAX_ADAPTING_STEPS)]]
         neighbours = Neighbours(self.problem, logged)
-        near = (self._steps_near(policy, shared, neighbours) for policy in self.problem.candidates)
+        near = (self._steps_near(policy, shared, neighbours, tail) for policy in self.problem.candidates)
         networks = [self._adapted(level, steps) for steps in near]
         # The test must treat the clones as the policies were treated.
         for_clones = [self._adapted(level, replay.steps_of(group)) for group in replay.groups]
@@ -93,12 +90,14 @@ class AdaptedEnsemble(Ensemble):
         network.load_state_dict(self.model.state_dict())
         return network
 
-    def _steps_near(self, policy: Candidate, model: Simulation, neighbours: Neighbours) -> Tensor:
+    def _steps_near(
+        self, policy: Candidate, model: Simulation, neighbours: Neighbours, tail: float
+    ) -> Tensor:
         """Return the logged steps nearest to the policy's own in the model, or all if it diverges there."""
         problem, count = self.problem, tuning.SCOUTED_VISITS
         with seeded(problem.seed, "scouts"):
             starts = _drawn(problem.data.starts, tuning.SCOUTS)
-        visits = summarise_rollouts(model, policy, starts, problem, count, tail=self.tail).visits
+        visits = summarise_rollouts(model, policy, starts, problem, count, tail=tail).visits
         if visits is None:
             return problem.data.usable
         return neighbours.steps[neighbours.nearest(visits, tuning.ADAPTING_NEIGHBOURS).flatten()]

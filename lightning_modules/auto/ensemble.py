@@ -62,6 +62,8 @@ class Rollouts(NamedTuple):
 class Ensemble(Dynamics):
     """Models that each leave out another fold of the episodes: a jackknife, trained as one stack."""
 
+    passes, most_steps = tuning.PASSES, tuning.MAX_STEPS
+
     def __init__(self, effort: float = 1.0) -> None:
         super().__init__(ensemble=max(tuning.MIN_MEMBERS, round(tuning.MEMBERS * math.sqrt(effort))))
         self.effort = effort
@@ -73,14 +75,15 @@ class Ensemble(Dynamics):
         return TAIL_WEIGHT
 
     def default_steps(self) -> int:
-        steps = self.steps_for(tuning.PASSES, tuning.MAX_STEPS)
+        steps = self.steps_for(self.passes, self.most_steps)
         return math.ceil(steps * self.effort * tuning.MEMBERS / self.ensemble)
 
     def samples(self) -> Tensor:
         folds = folds_of(self.problem.log, self.ensemble, self.problem.seed)
         return folds != torch.arange(self.ensemble)[:, None]
 
-    def models(self, sides: SideModels) -> Models:
+    def models(self, sides: SideModels, tail: float) -> Models:
+        """Return the models that the policies run in. Any rollouts that tune them stop at this `tail`."""
         shared = Simulation(self.model, self.reward_model(), sides, self.problem)
         return Models(shared, [self.model] * len(self.spec.policies))
 
@@ -112,7 +115,7 @@ class Ensemble(Dynamics):
                 for model, policy in zip(models, problem.candidates, strict=True)
             ]
 
-        shared, networks, replay = self.models(sides)
+        shared, networks, replay = self.models(sides, tail)
         simulations = [rewarded(shared.with_network(each), slice(None)) for each in networks]
         summaries = run(simulations, slice(None), starts, tuning.VISITS)
         few, members = starts[: count // tuning.MEMBER_ROLLOUT_DIVISOR], []

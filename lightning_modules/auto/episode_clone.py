@@ -13,7 +13,7 @@ from datamodules.batches.seeding import seeded
 from datamodules.batches.transitions import Batch
 from lightning_modules.auto import tuning
 from lightning_modules.nn.features import Features
-from lightning_modules.nn.networks import StackedMlp
+from lightning_modules.nn.networks import StackedMlp, draw_category
 from lightning_modules.nn.soap import preconditioned
 from lightning_modules.stage import Stage
 
@@ -112,7 +112,7 @@ class EpisodeClone(Stage):
         """Draw actions. Continuous ones take their noise from the rows of `noise`, if it is given."""
         outputs = self._outputs(states, codes)
         if self.spec.action_count:
-            return (outputs - torch.empty_like(outputs).exponential_().log()).argmax(dim=1)
+            return draw_category(outputs)
         (mean, std), scale = _gaussian(outputs), self.features.action_scale
         drawn = torch.randn_like(mean) if noise is None else noise[torch.randint(len(noise), (len(mean),))]
         return scale.clip(scale.undo(mean + std * drawn))

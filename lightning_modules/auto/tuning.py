@@ -18,7 +18,7 @@ ADAPTED_WIDTH, ADAPTED_PASSES, MAX_ADAPTED_STEPS = 128, 17, 4000  # in equal tim
 ADAPTED_TAIL = 0.1  # of the discount is extrapolated: that errs far less than these models do
 SCOUTS, SCOUTED_VISITS = 32, 1024  # rollouts that show where a policy goes, and steps drawn from them
 MAX_ADAPTING_STEPS, ADAPTING_NEIGHBOURS = 160_000, 32  # logged steps searched, and taken for each visit
-ADAPTING_STEPS, ADAPTING_RATE = 120, 3e-3  # more steps gained little, and a lower rate less
+ADAPTING_STEPS, ADAPTING_RATE = 120, 3e-3  # few steps, as each policy pays for them; 1e-3 gained less
 NEAR_ROWS, OTHER_ROWS = 154, 102  # of a batch: the others keep it from forgetting the rest of the log
 
 # The replay of the log

@@ -27,6 +27,11 @@ def steep_silu(x: Tensor) -> Tensor:
     return functional.silu(2 * x)
 
 
+def draw_category(logits: Tensor) -> Tensor:
+    """Draw a column for each row of logits, by the Gumbel-max trick."""
+    return (logits - torch.empty_like(logits).exponential_().log()).argmax(dim=1)
+
+
 class StackedLinear(nn.Module):
     """A linear layer for each member, from ([members,] batch, inputs) to (members, batch, outputs).
 

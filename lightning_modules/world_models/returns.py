@@ -48,10 +48,15 @@ def rollout_length(problem: Problem, tail: float = TAIL_WEIGHT) -> int:
     return min(length, problem.horizon or length)
 
 
+def _first_late_step(length: int) -> int:
+    """Return where the steps begin whose rates are extrapolated."""
+    return 3 * length // 4
+
+
 def can_extrapolate(problem: Problem, tail: float) -> bool:
     """Return whether the log's rewards keep their late rate after rollouts with this tail have stopped."""
     log, length = problem.log, rollout_length(problem, tail)
-    late, beyond = (log.times >= 3 * length // 4) & (log.times < length), log.times >= length
+    late, beyond = (log.times >= _first_late_step(length)) & (log.times < length), log.times >= length
     if problem.horizon or not beyond.any():
         return True
     gaps = (log.rewards[beyond] - log.rewards[late].mean()) * problem.gamma ** log.times[beyond]
@@ -77,7 +82,7 @@ class DiscountedReturns:
         gamma, endings = self.gamma, step.transition.endings
         rewards = step.transition.rewards if rewards is None else rewards
         self.values.index_add_(0, step.rollouts, (gamma**step.time * step.weights * rewards).double())
-        if self.horizon or step.time < 3 * self.length // 4:
+        if self.horizon or step.time < _first_late_step(self.length):
             return
         rates = torch.stack([torch.ones_like(rewards), rewards, endings])
         self.late.index_add_(1, step.rollouts, (step.weights * rates).float())

@@ -6,7 +6,7 @@ from torch.nn.functional import cross_entropy, silu
 
 from datamodules.batches.transitions import Batch
 from lightning_modules.nn.features import StepFeatures
-from lightning_modules.nn.networks import StackedMlp
+from lightning_modules.nn.networks import StackedMlp, draw_category
 from lightning_modules.nn.soap import preconditioned
 from lightning_modules.stage import Stage
 
@@ -51,7 +51,7 @@ class RewardDraws(Stage):
 
     def draw(self, states: Tensor, actions: Tensor, following: Tensor, ended: Tensor) -> Tensor:
         logits = self._logits(states, actions, following, ended)
-        return self.levels[(logits - torch.empty_like(logits).exponential_().log()).argmax(dim=1)]
+        return self.levels[draw_category(logits)]
 
     def _logits(self, states: Tensor, actions: Tensor, following: Tensor, ended: Tensor) -> Tensor:
         inputs = self.features(states, actions, following, shown=~ended[:, None])  # a log may lack it there

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from datamodules.problem import Problem
+from lightning_modules.nn.networks import draw_category
 from lightning_modules.world_models.constraints import Constraints
 from lightning_modules.world_models.dynamics_network import DynamicsNetwork, Prediction
 from lightning_modules.world_models.endings import follows_rule
@@ -117,8 +118,7 @@ class Simulation(WorldModel):
         if self.constraints:
             flat = self.constraints.restored(flat)
         if len(self.features.categories):
-            logits = predicted.logits[0]
-            drawn = (logits - torch.empty_like(logits).exponential_().log()).argmax(dim=1)
+            drawn = draw_category(predicted.logits[0])
             flat[:, self.features.categorical] = self.features.categories[drawn].float()
         return flat.round().where(self.is_whole, flat)
 
