@@ -5,7 +5,8 @@ model:
     raw_targets: false
     penalty: 0.3
     # The recipe for a CPU, which base, rp, mopo and repb_sde share
-    steps: 5000
+    steps: 4000
+    gamma: 0.995
     batch_size: 256
     learning_rate: 0.003
     widths: [96, 96]

@@ -13,6 +13,7 @@ profiles:
     settings:
       base: &published
         steps: 1500000
+        gamma: 0.99
         batch_size: 256
         learning_rate: 0.0003
         anneal: false

@@ -98,6 +98,7 @@ class Model(ModelBased):
             observations, and at least 256. With more than 16 policies, those thin out as their weight falls.
         exact_tables: Model a log of few states and actions by its counts, with no network.
         latent: For a log of images, settings of the `StateEncoder`, whose states the model then predicts.
+        settling_rate: By default a fiftieth of `learning_rate`, or a tenth with `adam`.
     """
 
     uses_ending_rule = True
@@ -120,8 +121,13 @@ class Model(ModelBased):
         optimiser: Optimiser = "soap",
         early_stopping: bool = True,
         latent: dict[str, Any] | None = None,
+        settling_rate: float | None = None,
     ) -> None:
-        super().__init__(settling_steps, batch_size, learning_rate / (10 if optimiser == "adam" else 50))
+        require(
+            settling_rate is None or settling_rate > 0, "settling_rate", settling_rate, "a number above 0"
+        )
+        rate = settling_rate or learning_rate / (10 if optimiser == "adam" else 50)
+        super().__init__(settling_steps, batch_size, rate)
         require(rollouts is None or rollouts >= 1, "rollouts", rollouts, "1 or more")
         self.save_hyperparameters()
         self.rollouts, self.exact_tables = rollouts, exact_tables

@@ -20,7 +20,7 @@ def normalised_silu(x: Tensor) -> Tensor:
 
 
 def normalised_relu(x: Tensor) -> Tensor:
-    return functional.relu(functional.layer_norm(x, x.shape[-1:]))
+    return functional.layer_norm(x, x.shape[-1:]).relu_()
 
 
 def steep_silu(x: Tensor) -> Tensor:

@@ -18,26 +18,31 @@ State = dict[str, Any]
 
 
 class Soap(torch.optim.AdamW):
-    """Groups with a true `soap` are rotated. Others take plain AdamW steps."""
+    """Rotates the stacks of matrices in groups with a true `soap`. Other weights take plain AdamW steps.
+
+    In a group with a true `single_matrices`, a matrix such as `nn.Linear`'s counts as a stack of one.
+    """
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
         with torch.no_grad():
             rotated = [
-                (group, weight, weight.clone(), weight.grad)
+                (group, weight, weight.clone(), _stack(weight.grad))
                 for group in self.param_groups
                 if group.get("soap")
                 for weight in group["params"]
-                if weight.grad is not None and weight.ndim == 3 and min(weight.shape[1:]) > 1
+                if weight.grad is not None and _is_rotated(weight, group)
             ]
             for _, weight, _, gradient in rotated:  # from 0, AdamW leaves its bare update in the weight
-                weight.grad = _rotate(self.state[weight], gradient)
+                weight.grad = _rotate(self.state[weight], gradient).view_as(weight)
                 weight.zero_()
             super().step()
             for group, weight, before, gradient in rotated:
                 state = self.state[weight]
                 decay = 1 - group["lr"] * group["weight_decay"]
-                torch.add(_rotate_back(state, weight), before, alpha=decay, out=weight)
+                torch.add(
+                    _rotate_back(state, _stack(weight)).view_as(weight), before, alpha=decay, out=weight
+                )
                 _update_eigenvectors(state, gradient)
         return loss
 
@@ -45,6 +50,15 @@ class Soap(torch.optim.AdamW):
 def preconditioned(groups: list[State], weight_decay: float) -> list[State]:
     soap = {"soap": True, "betas": (0.9, 0.99), "eps": 1e-10, "weight_decay": weight_decay}
     return [group | soap for group in groups]
+
+
+def _is_rotated(weight: Tensor, group: State) -> bool:
+    is_stack = weight.ndim == 3 or (weight.ndim == 2 and group.get("single_matrices", False))
+    return is_stack and min(weight.shape[-2:]) > 1
+
+
+def _stack(matrices: Tensor) -> Tensor:
+    return matrices if matrices.ndim == 3 else matrices[None]
 
 
 def _rotate(state: State, matrices: Tensor) -> Tensor:
@@ -63,11 +77,9 @@ def _update_eigenvectors(state: State, gradient: Tensor) -> None:
     if count > 10 and count % 2:
         return
     refreshes = count <= 10 or count % REFRESH_EVERY == 0
-    momentum = _rotate_back(state, state["exp_avg"]) if refreshes else None
-    for side, matrices, variances in (
-        ("rows", gradient, state["exp_avg_sq"]),
-        ("columns", gradient.mT, state["exp_avg_sq"].mT),
-    ):
+    means, squares = _stack(state["exp_avg"]), _stack(state["exp_avg_sq"])
+    momentum = _rotate_back(state, means) if refreshes else None
+    for side, matrices, variances in (("rows", gradient, squares), ("columns", gradient.mT, squares.mT)):
         members, size, _ = matrices.shape
         if size > MAX_ROTATED:
             continue
@@ -81,7 +93,9 @@ def _update_eigenvectors(state: State, gradient: Tensor) -> None:
             scale = covariance.diagonal(dim1=1, dim2=2).amax(dim=1).clamp(min=1e-30)[:, None, None]
             stretched = torch.baddbmm(state[side], covariance / scale, state[side], beta=1e-7)
             order = (stretched * state[side]).sum(dim=1).argsort(dim=1, descending=True, stable=True)
-            state[side] = torch.linalg.qr(stretched.take_along_dim(order[:, None], dim=2)).Q.contiguous()
-            variances.copy_(variances.take_along_dim(order[:, :, None], dim=1))
+            state[side] = torch.linalg.qr(
+                stretched.gather(2, order[:, None].expand_as(stretched))
+            ).Q.contiguous()
+            variances.copy_(variances.gather(1, order[:, :, None].expand_as(variances)))
     if momentum is not None:
-        state["exp_avg"].copy_(_rotate(state, momentum))
+        means.copy_(_rotate(state, momentum))

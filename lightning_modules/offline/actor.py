@@ -58,6 +58,6 @@ class Actor(nn.Module):
     def _gaussian(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         x = self.scale(observations)
         for index, layer in enumerate(self.layers):
-            x = layer(x.relu() if index else x)
+            x = layer(x.relu_() if index else x)
         mean, log_std = x.chunk(2, dim=1)
         return mean, log_std.clamp(*LOG_STD_RANGE)

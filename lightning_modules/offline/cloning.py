@@ -6,6 +6,7 @@ from torch import Tensor
 
 from datamodules.batches.transitions import Batch
 from lightning_modules.offline.learner import Learner
+from lightning_modules.world_models.dynamics import Optimiser
 
 EDGE = 1e-3  # of the range: an action on a bound lies infinitely far out before tanh
 
@@ -20,8 +21,9 @@ class BehaviourCloning(Learner):
         learning_rate: float = 3e-3,
         widths: Sequence[int] = (128, 128),
         snapshots: int = 5,
+        optimiser: Optimiser = "adam",
     ) -> None:
-        super().__init__(steps, batch_size, learning_rate, widths, snapshots)
+        super().__init__(steps, batch_size, learning_rate, widths, snapshots, optimiser)
         self.save_hyperparameters()
 
     def default_steps(self) -> int:

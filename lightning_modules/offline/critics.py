@@ -15,7 +15,7 @@ class Critics(nn.Module):
         super().__init__()
         self.observation_scale, self.action_scale = Scale(spec.observations), Scale(spec.actions)
         sizes = [len(spec.observations.mean) + len(spec.actions.mean), *widths, 1]
-        self.network = StackedMlp(2, sizes, normalised_relu if layer_norm else torch.relu)
+        self.network = StackedMlp(2, sizes, normalised_relu if layer_norm else torch.relu_)
         for name, weight in self.network.named_parameters():
             if name.endswith("weight"):  # twins that started alike would stay alike
                 nn.init.uniform_(weight, -(weight.shape[1] ** -0.5), weight.shape[1] ** -0.5)

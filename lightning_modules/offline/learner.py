@@ -2,15 +2,17 @@
 
 import copy
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 from torch import Tensor, nn
 
 from datamodules.errors import InputError
 from datamodules.policies.network import NetworkPolicy
 from datamodules.problem import Problem
+from lightning_modules.nn.soap import preconditioned
 from lightning_modules.offline.actor import Actor
 from lightning_modules.stage import Stage, require
+from lightning_modules.world_models.dynamics import Optimiser
 
 
 class Learner(Stage):
@@ -19,15 +21,22 @@ class Learner(Stage):
     Args:
         widths: Of the hidden layers.
         snapshots: Copies of the policy to keep, evenly spaced from the start of its training.
+        optimiser: `soap` fits the policy far more closely in a few thousand steps, each of which costs more.
     """
 
     def __init__(
-        self, steps: int | None, batch_size: int, learning_rate: float, widths: Sequence[int], snapshots: int
+        self,
+        steps: int | None,
+        batch_size: int,
+        learning_rate: float,
+        widths: Sequence[int],
+        snapshots: int,
+        optimiser: Optimiser = "adam",
     ) -> None:
         super().__init__(steps, batch_size, learning_rate)
         require(all(width >= 1 for width in widths), "widths", widths, "widths of 1 or more")
         require(snapshots >= 0, "snapshots", snapshots, "0 or more")
-        self.widths, self.snapshots = widths, snapshots
+        self.widths, self.snapshots, self.optimiser = widths, snapshots, optimiser
 
     def policy(self) -> NetworkPolicy:
         """Return the policy as it is now, ready for `evaluate` or `save_policy`."""
@@ -60,6 +69,13 @@ class Learner(Stage):
         self.actor = Actor(self.spec, self.widths)
         self.snapshot_actors = self.actor_copies(self.snapshots)
         self.snapshot_steps = nn.Buffer(self.actor.low.new_full((self.snapshots,), -1).long())
+
+    def trained_weights(self) -> list[nn.Parameter]:
+        return super().parameter_groups()[0]["params"]
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        groups = [{"params": self.trained_weights(), "single_matrices": True}]
+        return preconditioned(groups, weight_decay=0.0) if self.optimiser == "soap" else groups
 
     def actor_copies(self, count: int) -> nn.ModuleList:
         return nn.ModuleList(copy.deepcopy(self.actor) for _ in range(count)).requires_grad_(False)

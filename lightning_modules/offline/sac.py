@@ -18,7 +18,6 @@ from datamodules.problem import Problem
 from datamodules.spec import returns_to_go
 from lightning_modules.nn.losses import bellman_target
 from lightning_modules.nn.networks import move_towards
-from lightning_modules.nn.soap import preconditioned
 from lightning_modules.offline.actor import Actor
 from lightning_modules.offline.critics import Critics
 from lightning_modules.offline.diagnostics import rollout_figures
@@ -64,10 +63,9 @@ class PenalisedSAC(Learner):
             a log's steps lie there, and every episode must get through them.
         entropy_per_action: The target entropy for each number in an action, unless `target_entropy` is set.
         soft_target: Count the entropy in the critics' target. If negative, it too favours an ending.
-        optimiser: The critics'.
     """
 
-    version = 2
+    version = 3
 
     def __init__(
         self,
@@ -100,7 +98,7 @@ class PenalisedSAC(Learner):
         soft_target: bool = True,
         optimiser: Optimiser = "adam",
     ) -> None:
-        super().__init__(steps, batch_size, learning_rate, widths, snapshots)
+        super().__init__(steps, batch_size, learning_rate, widths, snapshots, optimiser)
         self.save_hyperparameters()
         require(penalty >= 0, "penalty", penalty, "0 or more")
         require(cloning >= 0, "cloning", cloning, "0 or more")
@@ -124,7 +122,7 @@ class PenalisedSAC(Learner):
             require(count is None or count >= 1, name, count, "1 or more")
         self.penalty, self.gamma, self.floor, self.cloning = penalty, gamma, floor, cloning
         self.early_share, self.entropy_per_action = early_share, entropy_per_action
-        self.soft_target, self.optimiser = soft_target, optimiser
+        self.soft_target = soft_target
         self.target_rate, self.target_entropy = target_rate, target_entropy
         self.layer_norm, self.anneal, self.real_rows = layer_norm, anneal, int(real_share * batch_size)
         self.rollouts, self.rollout_length = rollouts, rollout_length
@@ -171,9 +169,8 @@ class PenalisedSAC(Learner):
     def default_steps(self) -> int:
         return 4000
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        groups = [{"params": [*self.actor.parameters(), *self.critics.parameters(), self.log_temperature]}]
-        return preconditioned(groups, weight_decay=0.0) if self.optimiser == "soap" else groups
+    def trained_weights(self) -> list[nn.Parameter]:
+        return [*self.actor.parameters(), *self.critics.parameters(), self.log_temperature]
 
     @cached_property
     def cloning_weights(self) -> Tensor:
@@ -255,21 +252,19 @@ class PenalisedSAC(Learner):
         cloning_weights: Tensor | None = None,
     ) -> Tensor:
         """Sum the critics', the actor's and the temperature's losses. Each trains only its own weights."""
-        visited = torch.cat([observations, following])
-        drawn, log_densities = self.actor.draw(visited)
-        inputs = self.critics.inputs(torch.cat([visited, observations]), torch.cat([drawn, actions]))
-        chosen, next_chosen, taken = inputs.chunk(3)
-        log_density, next_log_density = log_densities.chunk(2)
         with torch.no_grad():
             temperature = self.log_temperature.exp()
-            next_values = self.targets(next_chosen).amin(dim=0)
+            next_actions, next_log_density = self.actor.draw(following)
+            next_values = self.targets(self.critics.inputs(following, next_actions)).amin(dim=0)
             if self.soft_target:
                 next_values -= temperature * next_log_density
             target = bellman_target(rewards, next_values, ended, self.gamma).clamp(min=self.lowest_target)
-        critic_loss = mse_loss(self.critics(taken.detach()), target.expand(2, -1))
+        drawn, log_density = self.actor.draw(observations)
+        chosen, taken = self.critics.inputs(observations, drawn), self.critics.inputs(observations, actions)
+        critic_loss = mse_loss(self.critics(taken), target.expand(2, -1))
         actor_loss = (temperature * log_density - self.critics.frozen(chosen).min(dim=0).values).mean()
         if cloning_weights is not None:  # of the first rows, which are the log's
-            gaps = (chosen - taken.detach())[: len(cloning_weights), -actions.shape[1] :]
+            gaps = (chosen - taken)[: len(cloning_weights), -actions.shape[1] :]
             distance = (cloning_weights[:, None] * gaps.square()).mean()
             actor_loss = actor_loss + self.cloning * self.critics.unit * (distance + 1e-8).log()
         wanted_entropy = self.target_entropy
