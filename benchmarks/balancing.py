@@ -2,8 +2,9 @@
 
 python -m benchmarks.balancing --seeds 0 1 2 --out map.csv
 
-It adds the runs that the file lacks, and prints a table of all that it holds. Each figure is the geometric
-mean over seeds of the error's ratio to that at α = 0, with a 95% t interval.
+It adds the runs that the file lacks, and prints a table of all that it holds: after a change of code,
+start a new file. Each figure is the geometric mean over seeds of the error's ratio to that at α = 0, with
+a 95% t interval.
 """
 
 import argparse
@@ -73,7 +74,7 @@ def run(task_name: str, seed: int, width: int, representation: Any) -> Iterator[
 def ratio(runs: pd.DataFrame, label: str) -> str:
     logarithms = np.log(runs[label] / runs["plain"])
     low, high = np.exp(ttest_1samp(logarithms, 0).confidence_interval())
-    return f"{np.exp(logarithms.mean()):.2f} ({low:.2f}–{high:.2f})"
+    return f"{np.exp(logarithms.mean(skipna=False)):.2f} ({low:.2f}–{high:.2f})"
 
 
 def main() -> None:

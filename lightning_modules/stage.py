@@ -59,6 +59,7 @@ class Stage(RemembersArguments, LightningModule):
 
     given_problem: Problem
     spec: Spec  # of `problem`
+    fit_optimiser: torch.optim.Optimizer  # of the fit that it is part of, whichever stage leads that
     state_source: Source | None = None
     is_needed = True  # a stage that relies on this one may find that it can do without
     depends_on_policies = True  # if not, its fit is reused whatever the policies
@@ -220,7 +221,12 @@ class Stage(RemembersArguments, LightningModule):
             for group in stage.parameter_groups()
         ]
         kind = Soap if any(group.get("soap") for group in groups) else torch.optim.AdamW
-        return kind(groups, fused=True) if groups else None
+        if not groups:
+            return None
+        optimiser = kind(groups, fused=True)
+        for stage in self.all_stages():
+            stage.fit_optimiser = optimiser
+        return optimiser
 
     def on_fit_start(self) -> None:
         epochs, steps = self.trainer.max_epochs or 0, self.trainer.max_steps

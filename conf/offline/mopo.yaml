@@ -3,7 +3,7 @@ model:
   class_path: lightning_modules.offline.mopo.MOPO
   init_args:
     raw_targets: false
-    penalty: 0.3
+    penalty: 1.0
     # The recipe for a CPU, which base, rp, mopo and repb_sde share
     steps: 4000
     gamma: 0.995

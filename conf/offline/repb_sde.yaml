@@ -2,7 +2,7 @@
 model:
   class_path: lightning_modules.offline.repb_sde.OfflineRepBSDE
   init_args:
-    alpha_policy: 10.0
+    alpha_policy: 1.0
     penalty: 3.0
     # The recipe for a CPU, which base, rp, mopo and repb_sde share
     steps: 4000

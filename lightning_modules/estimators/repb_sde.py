@@ -1,22 +1,22 @@
 """Representation balancing with stationary distribution estimation."""
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from datamodules.batches.transitions import Batch
-from datamodules.files.text import listed, printable
+from datamodules.files.text import amount, listed, printable
+from lightning_modules.estimators.alpha_search import AlphaSearch
 from lightning_modules.estimators.model import Model
 from lightning_modules.nn.losses import flow_imbalance, kernel_ipm_squared, rbf_kernel
 from lightning_modules.nn.networks import copy_members
 from lightning_modules.ranks import joined_over_ranks, mean_over_ranks
 from lightning_modules.stage import require
-from lightning_modules.world_models.dynamics import HELD_OUT_ROWS, TOLERANCE
 
-FIRST_ALPHA, ALPHA_FACTOR = 10.0, 10**-0.5  # the top of the paper's grid, and half of its step
-ALPHA_CHECKS = 20  # over a fit
+FIXED_ALPHA = 0.01
+ALPHA_CHECKS, CHECKED_STEPS = 20, 2048  # over a fit, and in each
 
 
 class RepBSDE(Model):
@@ -28,9 +28,8 @@ class RepBSDE(Model):
     With `representation="state"`, as in their evaluation experiments, the IPM does not depend on π.
 
     Args:
-        alpha: The IPM's weight. 0 gives `Model` exactly. By default it is the largest that costs no fit: a
-            plain twin trains alongside, and a model that falls behind it goes on from the twin's weights
-            with a lower α.
+        alpha: The IPM's weight. 0 gives `Model` exactly. With null, as in the estimator `repb_sde`, it is the
+            largest that costs the model no fit to the log.
         kernel: `dot` takes linear time in the batch, and `rbf` quadratic.
         squared: Use IPM², as the authors' code does, in place of the paper's IPM.
     """
@@ -39,7 +38,7 @@ class RepBSDE(Model):
 
     def __init__(
         self,
-        alpha: float | None = None,
+        alpha: float | None = FIXED_ALPHA,
         kernel: Literal["dot", "rbf"] = "dot",
         squared: bool = False,
         **model: Any,
@@ -56,38 +55,32 @@ class RepBSDE(Model):
 
     def build(self) -> None:
         super().build()
-        if self.alpha is None:
-            self.twin = self.dynamics.network(self.dynamics.ensemble)
-            self.alphas = nn.Buffer(torch.full((self.copies * self.dynamics.ensemble,), FIRST_ALPHA))
+        self.search = AlphaSearch(self.dynamics, self.copies) if self.alpha is None else None
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if self.alpha is None and "search.alphas" not in checkpoint["state_dict"]:  # from before the search
+            self.alpha = self.hparams["alpha"] = FIXED_ALPHA
+        super().on_load_checkpoint(checkpoint)
 
     def before_step(self) -> None:
         super().before_step()
-        if self.alpha is not None:
+        if self.search is None:
             return
-        left = self.steps_planned - self.steps_done - 1  # the last step's rate is all but 0
         if self.steps_done == 0:
-            copy_members(self.twin, self.dynamics.model, slice(None))
-        elif left % math.ceil(self.steps_planned / ALPHA_CHECKS) == 0:
-            self._lower_costly_alphas()
-
-    @torch.no_grad()
-    def _lower_costly_alphas(self) -> None:
-        data = self.problem.data
-        batch = data[data.usable[:: math.ceil(len(data.usable) / HELD_OUT_ROWS)]]
-        balanced, plain = (torch.stack(each.misfits(batch)) for each in (self.models, self.twin))
-        keeps_up = (balanced <= plain.repeat(1, self.copies) + TOLERANCE).all(dim=0)
-        self.alphas.copy_(self.alphas.where(keeps_up, self.alphas * ALPHA_FACTOR))
-        for weight, twin in zip(self.models.parameters(), self.twin.parameters(), strict=True):
-            weight.copy_(weight.where(keeps_up[:, None, None], twin.repeat(self.copies, 1, 1)))
+            copy_members(self.search.twin, self.dynamics.model, slice(None))
+        left = self.steps_planned - self.steps_done - 1  # the last step's rate is all but 0
+        if self.steps_done and left % math.ceil(self.steps_planned / ALPHA_CHECKS) == 0:
+            data = self.problem.data
+            steps = data.usable[torch.randint(len(data.usable), (CHECKED_STEPS,), device=data.usable.device)]
+            self.search.check(self.models, data[steps], self.fit_optimiser.state, is_last=left == 0)
 
     def explanation(self) -> list[str]:
-        if self.alpha is not None or not self.steps_done:
+        if self.search is None or self.steps_done < 2:
             return super().explanation()
-        alphas = self.alphas.view(self.copies, -1).mean(dim=1).expand(len(self.spec.policies))
-        chosen = [
-            f"{printable(name)} {alpha:.1g}" for name, alpha in zip(self.spec.policies, alphas, strict=True)
-        ]
-        return [*super().explanation(), f"The largest balance weights α that cost no fit: {listed(chosen)}."]
+        alphas = self.search.alphas.view(self.copies, -1).mean(dim=1).expand(len(self.spec.policies))
+        pairs = zip(self.spec.policies, alphas.tolist(), strict=True)
+        chosen = listed([f"{printable(name)} {amount(alpha, 1)}" for name, alpha in pairs])
+        return [*super().explanation(), f"The largest balance weights α that cost no fit: {chosen}."]
 
     def loss(self, batch: Batch) -> Tensor:
         if self.alpha == 0:
@@ -101,10 +94,11 @@ class RepBSDE(Model):
         ipm = self.ipm_squared(logged, following, starting, batch.terminated)
         ipm = ipm if self.squared else (ipm + 1e-12).sqrt()
         fit = self.fit_loss(models.decode(logged, batch.actions), batch)
-        if self.alpha is not None:
-            return fit + self.alpha * ipm.sum()
-        errors = self.twin.errors(self.twin(batch.observations, batch.actions), batch)
-        return fit + (self.alphas * ipm).sum() + self.dynamics.resampled(errors, batch).mean(dim=1).sum()
+        if self.search is None:
+            return fit + cast(float, self.alpha) * ipm.sum()
+        twin = self.search.twin
+        errors = self.dynamics.resampled(twin.errors(twin(batch.observations, batch.actions), batch), batch)
+        return fit + (self.search.alphas * ipm).sum() + errors.mean(dim=1).sum()
 
     def ipm_squared(self, logged: Tensor, following: Tensor, starting: Tensor, terminated: Tensor) -> Tensor:
         gamma = 1 - 1 / self.spec.effective_horizon  # under a horizon, the discount that looks as far ahead

@@ -134,6 +134,20 @@ def test_alpha_zero_is_the_plain_model_exactly():
     assert values("repb_sde", drift(20), policies, settings=tiny | {"alpha": 1}) != plain
 
 
+def test_the_chosen_alpha_costs_no_fit_where_a_large_one_does():
+    def fitted(alpha):
+        problem = Problem(drift(60), {"a": pushing(0.3, 0)}, 0.9)
+        settings = {"steps": 150, "width": 16, "batch_size": 128, "settling_rate": 1e-3}
+        estimator = RepBSDE(alpha, likelihood="squared", **settings)
+        fit(estimator, problem)
+        return estimator, torch.cat(estimator.models.misfits(problem.data[problem.data.usable]))
+
+    (_, plain), (_, large), (estimator, chosen) = map(fitted, (0, 10, None))
+    assert (large > plain + 0.5).any()
+    assert (chosen < plain + 0.03).all()
+    assert 1e-3 < estimator.search.alphas.item() < 1
+
+
 @pytest.mark.parametrize(("representation", "depends"), [("state_action", True), ("state", False)])
 def test_only_a_state_action_representation_makes_the_ipm_depend_on_the_policy(representation, depends):
     def loss(action):

@@ -58,3 +58,15 @@ def test_it_goes_on_from_its_state_to_the_bit():
     for pair in ((unbroken, first), (resumed, second)):
         descend(*pair, *regression(), range(15, 45))
     assert torch.equal(unbroken, resumed)
+
+
+def test_a_single_matrix_is_rotated_as_a_stack_of_one_if_its_group_asks():
+    def fitted(shape, **group):
+        weights = torch.zeros(shape, requires_grad=True)
+        descend(weights, Soap([{"params": [weights]} | group], fused=True), *regression(1), range(30))
+        return weights.view(8, 4)
+
+    assert torch.allclose(
+        fitted((8, 4), soap=True, single_matrices=True), fitted((1, 8, 4), soap=True), atol=1e-4
+    )
+    assert torch.equal(fitted((8, 4), soap=True), fitted((8, 4)))

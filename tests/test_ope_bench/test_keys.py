@@ -27,8 +27,10 @@ class Mine(FQE):
 
 @pytest.mark.parametrize(("name", "settings", "released"), RELEASED)
 def test_an_estimator_has_the_first_releases_hash(name, settings, released, monkeypatch):
-    assert (identity(make(name, settings, Estimator)) == released) == (name != "auto")  # its results changed
+    has_new_results = name in ("auto", "repb_sde")
+    assert (identity(make(name, settings, Estimator)) == released) != has_new_results
     monkeypatch.setattr(Auto, "version", 1)
+    settings = {"alpha": 0.01} | settings if name == "repb_sde" else settings
     assert identity(make(name, settings, Estimator)) == released
 
 
