@@ -31,21 +31,22 @@ only:
   repb_sde_alpha_10: [cartpole/eps0.6]
 task_settings:
   # The best α of the paper's grid by mean individual MSE, on eps0.4 with seeds 100 to 102.
-  # repb_sde chooses its own from each log.
-  cartpole: {repbm: {alpha: 0.1}}
-  acrobot: {repbm: {alpha: 0.01}}
-  hiv: {repbm: {alpha: 10}}
+  cartpole: {repbm: {alpha: 0.1}, repb_sde: {alpha: 0.1}}
+  acrobot: {repbm: {alpha: 0.01}, repb_sde: {alpha: 1}}
+  hiv: {repbm: {alpha: 10}, repb_sde: {alpha: 0.001}}
 settings:
-  # The three objectives share the paper's network, and all their training. They learn the noise too:
-  # with the paper's squared loss, the model's value on acrobot is far off.
+  # The three objectives share the paper's network and loss, and all their training.
   model: &model
     representation: state
+    likelihood: squared
+    optimiser: adam
+    early_stopping: false
     width: 64
-    batch_size: 256
-    steps: 800
-    settling_steps: 300
-    settling_rate: 0.001
-    rollouts: 2000
+    batch_size: 128
+    learning_rate: 0.01
+    steps: 2000
+    settling_steps: 500
+    rollouts: 50
   repbm: *model
   repb_sde: *model
   fqe: &q {steps: 2000, target_rate: 0.4}
@@ -57,6 +58,12 @@ settings:
   repb_sde_alpha_1: {alpha: 1}
   repb_sde_alpha_10: {alpha: 10}
 profiles:
+  cpu:
+    task_settings:
+      acrobot:  # without noise, a model does far worse there than a constant
+        model: &noisy {likelihood: gaussian, optimiser: soap, settling_rate: 0.001, rollouts: 3000}
+        repbm: {<<: *noisy, alpha: 0.001}
+        repb_sde: {<<: *noisy, alpha: 0.01}
   # The paper gives no widths or numbers of steps: these are ours, at its learning rate.
   paper:
     datasets: [eps0.2, eps0.4, eps0.6]
@@ -73,16 +80,7 @@ profiles:
       280, 281, 282, 283, 284, 285, 286, 287, 288, 289, 290, 291, 292, 293, 294, 295, 296, 297, 298, 299,
     ]
     settings:
-      model: &large
-        likelihood: squared
-        optimiser: adam
-        early_stopping: false
-        width: 200
-        learning_rate: 0.0003
-        steps: 50000
-        settling_steps: 25000
-        settling_rate: null
-        rollouts: 200
+      model: &large {width: 200, batch_size: 256, learning_rate: 0.0003, steps: 50000, settling_steps: 25000, rollouts: 200}
       repbm: *large
       repb_sde: *large
       fqe: &long_q {steps: 20000, target_rate: 0.1}

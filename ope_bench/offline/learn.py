@@ -50,6 +50,7 @@ def learn(
     gamma: float = 0.99,
     seed: int = 0,
     *,
+    horizon: int | None = None,
     termination: EndingRule | None = None,
     settings: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Choice:
@@ -58,13 +59,15 @@ def learn(
     Args:
         out: A folder for the chosen policy, the snapshots, the report and checkpoints to go on from.
         gamma: The discount of the values. A method trains with its own.
+        horizon: Value this many steps only. With `gamma` 1, a late failure then counts in full.
         settings: By method, and for `auto`.
     """
     check_settings(settings := settings or {}, [*methods, "auto"])
     make("auto", own := settings.get("auto", {}), Estimator)  # a wrong setting shows before any training
     learners = {name: make(name, settings.get(name, {}), Learner, "offline") for name in methods}
     training, held_out = split(log, seed)
-    problem = Problem(training, None, gamma, termination, seed)
+    Problem(held_out, None, gamma, termination, seed, horizon=horizon)  # and so does a wrong discount
+    problem = Problem(training, None, termination=termination, seed=seed)
     for learner in learners.values():
         learner.attach(problem)  # and so does a log that one refuses
 
@@ -80,7 +83,7 @@ def learn(
         save_policy(policy, out / "snapshots" / f"{name}.safetensors")
 
     options: dict[str, Any] = {"termination": termination, "settings": {"auto": own}, "out": out}
-    report = evaluate(held_out, snapshots, ["auto"], gamma, seed, **options)
+    report = evaluate(held_out, snapshots, ["auto"], gamma, seed, horizon=horizon, **options)
     choice = Choice(*choose(report), snapshots, report)
     (out / POLICY_FILE).unlink(missing_ok=True)
     if choice.name:
