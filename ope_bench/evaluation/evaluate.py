@@ -142,8 +142,8 @@ def evaluate(
     )
     if out is not None:
         report.save(folder)
-        replays = next((reply.replays for reply in replies.values() if reply.replays), [])
-        page = page_of(report, problem, weights, spreads, logged, replays)
+        forecasts = next((reply.forecasts for reply in replies.values() if reply.forecasts), [])
+        page = page_of(report, problem, weights, spreads, logged, forecasts)
         write_text(folder / "report.html", to_html(page))
         progress.info("The page is %s", folder / "report.html")
     return report

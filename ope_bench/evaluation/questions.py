@@ -16,6 +16,7 @@ from lightning_modules.auto.estimator import Auto
 from lightning_modules.auto.trust import trust_of
 from lightning_modules.estimator import Estimate, Estimator, Trust
 from lightning_modules.questions import risk
+from lightning_modules.questions.forecasts import Forecast, forecasts_of
 from lightning_modules.questions.groups import estimates_in, groups_of
 from lightning_modules.questions.outcomes import (
     MeanRewards,
@@ -25,7 +26,6 @@ from lightning_modules.questions.outcomes import (
     mixes_up_rewards,
     revaluing,
 )
-from lightning_modules.questions.replay import Replay, replays_of
 from lightning_modules.questions.risk import Spread
 from ope_bench.evaluation.preview import preview, show
 from ope_bench.fitting.pipeline import Pipeline
@@ -42,7 +42,7 @@ class Reply:
     explanation: list[str] = field(default_factory=list)
     spreads: dict[Hashable, dict[str, Spread]] = field(default_factory=dict)  # by question, then by policy
     spread_of: Problem | None = None  # has the rewards that the spreads are of
-    replays: list[Replay] = field(default_factory=list)
+    forecasts: list[Forecast] = field(default_factory=list)
 
     @classmethod
     def failed(cls, problem: Problem, reason: Finding) -> "Reply":
@@ -66,7 +66,7 @@ class Questions:
     known: KnownReward | None
     wants_intervals: bool
     wants_spreads: bool
-    wants_replays: bool  # only the page shows them
+    wants_forecasts: bool  # only the page shows them
     outcomes_of_the_past: Collection[str]  # that depend on more than the state
 
     def ask(self, pipeline: Pipeline, method: Estimator) -> Reply:
@@ -89,8 +89,8 @@ class Questions:
         for name in self.outcomes_of_the_past if method.learns_from_transitions else ():
             reply.note(name, Finding("outcome_needs_history", column=name))
         if any(each.value is not None for each in answers[WHOLE].estimates):
-            if self.wants_replays and not known:
-                reply.replays = replays_of(fitted)
+            if self.wants_forecasts and not known:
+                reply.forecasts = forecasts_of(fitted)
             if self.wants_spreads:
                 _add_spreads(reply, pipeline, fitted, known)
         return reply

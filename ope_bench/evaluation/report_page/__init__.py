@@ -6,7 +6,7 @@ from torch import Tensor
 
 from datamodules.files.text import listed
 from datamodules.problem import Problem
-from lightning_modules.questions.replay import Replay
+from lightning_modules.questions.forecasts import Forecast
 from lightning_modules.questions.risk import Spread
 from ope_bench.evaluation.report import Report
 from ope_bench.evaluation.report_page import diagnostics, questions
@@ -22,7 +22,7 @@ def page_of(
     weights: Mapping[str, Tensor],
     spreads: Mapping[str, Spread],
     logged: Spread | None,
-    replays: Sequence[Replay],
+    forecasts: Sequence[Forecast],
 ) -> Page:
     """Build a report's page.
 
@@ -45,7 +45,7 @@ def page_of(
             questions.risk_section(report, ranking, spreads, logged),
             _agreement(report, ranking),
             _coverage(problem, [row.policy for row in ranking.rows], weights),
-            images_section(problem, replays),
+            images_section(problem, forecasts),
         ],
         footer=f"Seed {report.seed}. report.json has every number, and the comparison of each pair of "
         "policies where there are ranges.",

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from datamodules.problem import Problem
 from lightning_modules.latent.frames import frame_shape
-from lightning_modules.questions.replay import Replay
+from lightning_modules.questions.forecasts import Forecast
 from ope_bench.pages.blocks import Block, Charts, Image, Section, Text
 from ope_bench.pages.charts import Axis, Chart
 from ope_bench.pages.plots import panel_grid
@@ -16,17 +16,17 @@ from ope_bench.pages.plots import panel_grid
 FRAMES = 6
 
 
-def images_section(problem: Problem, replays: Sequence[Replay]) -> Section:
+def images_section(problem: Problem, forecasts: Sequence[Forecast]) -> Section:
     blocks: list[Block] = []
     if problem.log.has_images:
         caption = "Frames from the longest episode. The estimators see no more detail than this."
         blocks += [Text(caption, "muted"), Image("frames.png", partial(_frames, problem))]
-    if replays:
+    if forecasts:
         caption = (
             "The model got one observation and then only the logged actions, in episodes that its encoder "
             "never saw. Where the lines part early, it misses something, or the task is ruled by chance."
         )
-        blocks += [Text(caption, "muted"), Charts([_rewards(problem, each) for each in replays])]
+        blocks += [Text(caption, "muted"), Charts([_rewards(problem, each) for each in forecasts])]
     return Section("What the images show", blocks)
 
 
@@ -44,13 +44,13 @@ def _frames(problem: Problem) -> Figure:
     return figure
 
 
-def _rewards(problem: Problem, replay: Replay) -> Chart:
+def _rewards(problem: Problem, forecast: Forecast) -> Chart:
     log = problem.states.logged
-    times, logged = log.times[replay.steps].tolist(), log.rewards[replay.steps].tolist()
+    times, logged = log.times[forecast.steps].tolist(), log.rewards[forecast.steps].tolist()
     chart = Chart(
         Axis.linear("Step", times[0], max(times[-1], times[0] + 1), is_whole=True),
-        Axis.around("Reward", [*logged, *replay.predicted]),
+        Axis.around("Reward", [*logged, *forecast.predicted]),
     )
     chart.add_line("Logged", 0, times, logged, has_dots=False)
-    chart.add_line("Foreseen", 1, times, replay.predicted.tolist(), has_dots=False)
+    chart.add_line("Foreseen", 1, times, forecast.predicted.tolist(), has_dots=False)
     return chart

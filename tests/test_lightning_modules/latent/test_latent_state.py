@@ -14,7 +14,7 @@ from lightning_modules import Auto, Model, RepBSDE
 from lightning_modules.latent.frames import FrameEncoder
 from lightning_modules.latent.pasts import Pasts
 from lightning_modules.latent.state import LatentState
-from lightning_modules.questions.replay import replays_of
+from lightning_modules.questions.forecasts import forecasts_of
 from lightning_modules.world_models.dynamics import Dynamics
 from tests.known_problems import fit, found, rows
 from tests.test_lightning_modules.test_images import noise_log
@@ -97,10 +97,10 @@ def test_fresh_images_get_the_states_of_the_logs_starts(fitted):
         assert fitted.values_from(images[:1])[0].item() == pytest.approx(DIMMING_VALUE, abs=0.1)
 
 
-def test_replays_of_held_out_episodes_foresee_their_rewards(fitted):
-    replays, log = replays_of(fitted), fitted.problem.log
-    assert len(replays) == 3
-    for steps, predicted in replays:
+def test_forecasts_of_held_out_episodes_foresee_their_rewards(fitted):
+    forecasts, log = forecasts_of(fitted), fitted.problem.log
+    assert len(forecasts) == 3
+    for steps, predicted in forecasts:
         assert LatentState.of(fitted).encoder.is_held_out()[steps].all() and log.times[steps].tolist() == [
             0,
             1,

@@ -14,21 +14,21 @@ from lightning_modules.questions.risk import models_of
 EPISODES, ROLLOUTS, MAX_STEPS = 3, 32, 200
 
 
-class Replay(NamedTuple):
+class Forecast(NamedTuple):
     steps: np.ndarray  # consecutive ones of the log
     predicted: np.ndarray  # the mean reward of each, from the first observation and the logged actions alone
 
 
 @torch.no_grad()
-def replays_of(fitted: Estimator) -> list[Replay]:
-    """Replay a few stretches that the encoder never saw, if the estimator has learned a state."""
+def forecasts_of(fitted: Estimator) -> list[Forecast]:
+    """Forecast the rewards of a few stretches that the encoder never saw, if the estimator has learned a state."""
     latent = fitted.state_source
     if not (isinstance(latent, LatentState) and latent.is_used):
         return []
     problem, model = fitted.problem, models_of(fitted)[0]
     data, held_out = problem.data, latent.encoder.is_held_out().cpu().numpy().nonzero()[0]
     breaks = (np.diff(held_out) > 1) | (problem.log.times[held_out[1:]] == 0)
-    length, replays = min(math.ceil(problem.spec.effective_horizon), MAX_STEPS), []
+    length, forecasts = min(math.ceil(problem.spec.effective_horizon), MAX_STEPS), []
     for stretch in filter(len, np.split(held_out, breaks.nonzero()[0] + 1)[:EPISODES]):
         steps = stretch[:length]
         state, predicted = model.start(data.observations[data.rows[steps[:1].repeat(ROLLOUTS)]]), []
@@ -39,5 +39,5 @@ def replays_of(fitted: Estimator) -> list[Replay]:
                     predicted.append(rewards.mean().item() + problem.reward_offset)
         except FloatingPointError:  # the model diverged
             continue
-        replays.append(Replay(steps, np.array(predicted)))
-    return replays
+        forecasts.append(Forecast(steps, np.array(predicted)))
+    return forecasts
