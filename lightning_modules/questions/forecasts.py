@@ -21,7 +21,7 @@ class Forecast(NamedTuple):
 
 @torch.no_grad()
 def forecasts_of(fitted: Estimator) -> list[Forecast]:
-    """Forecast the rewards of a few stretches that the encoder never saw, if the estimator has learned a state."""
+    """Forecast a few stretches that the encoder never saw, if the estimator has learned a state."""
     latent = fitted.state_source
     if not (isinstance(latent, LatentState) and latent.is_used):
         return []

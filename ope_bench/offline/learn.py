@@ -66,10 +66,10 @@ def learn(
     make("auto", own := settings.get("auto", {}), Estimator)  # a wrong setting shows before any training
     learners = {name: make(name, settings.get(name, {}), Learner, "offline") for name in methods}
     training, held_out = split(log, seed)
-    Problem(held_out, None, gamma, termination, seed, horizon=horizon)  # and so does a wrong discount
+    Problem(held_out, None, gamma, termination, seed, horizon)  # refuses a discount that the log cannot have
     problem = Problem(training, None, termination=termination, seed=seed)
     for learner in learners.values():
-        learner.attach(problem)  # and so does a log that one refuses
+        learner.attach(problem)  # may refuse the log
 
     key = digest([log_hash(training), seed, rule_endings(problem)])
     pipeline, snapshots = Pipeline(problem, make_folder(out) / "stages", key), {}

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from lightning.pytorch import Trainer
 
+from lightning_modules import RepBSDE
 from ope_bench.tasks.logs import log_recipe
 from ope_bench.tasks.task import load_task
 from tests.release import make_samples as samples
@@ -46,6 +47,12 @@ def columns(rows, *names):
 def test_an_estimators_checkpoint_gives_the_same_values(release, answers, name):
     released = [value and pytest.approx(value, **ACROSS_CPUS) for value in answers["values"][name]]
     assert samples.loaded_values(release, name) == released  # None where it does not apply
+
+
+def test_a_checkpoint_with_a_fixed_alpha_loads_into_an_estimator_that_would_choose_it(release, answers):
+    estimator, path = RepBSDE(alpha=None, **samples.MODEL), release / "checkpoints" / "repb_sde.ckpt"
+    (rows,) = samples.trainer().predict(estimator, samples.problem_of(release, "continuous"), ckpt_path=path)
+    assert [row.value for row in rows] == pytest.approx(answers["values"]["repb_sde"], **ACROSS_CPUS)
 
 
 @pytest.mark.parametrize("name", samples.LEARNERS)

@@ -48,6 +48,13 @@ def test_it_writes_the_policy_that_beats_the_logger(tmp_path, capsys):
     assert policy(torch.zeros(1000, 1)).sample().mean() == pytest.approx(0.5, abs=0.2)
 
 
+def test_a_horizon_gives_undiscounted_values(tmp_path, capsys):
+    save_log(log_of(300), tmp_path / "log.hdf5")
+    arguments = ["--method", "bc", "--gamma", "1", "--horizon", "3", "--out", str(tmp_path), "--json"]
+    assert main(["learn", str(tmp_path / "log.hdf5"), *arguments, SETTINGS[0], SETTINGS[2]]) == 0
+    assert json.loads(capsys.readouterr().out)["estimates"][-1]["value"] == pytest.approx(3 * 5 / 12, abs=0.3)
+
+
 def test_no_episode_serves_both_the_training_and_the_choice():
     log = log_of(30)
     training, held_out = (set(each.rewards.tolist()) for each in split(log, seed=0))
@@ -79,6 +86,7 @@ def test_a_sure_gain_comes_before_a_higher_estimate(values, sure, expected):
         (log_of(6), ["settings.mopo.steps=1"], "mopo"),
         (log_of(6), ["settings.auto.efort=1"], "efort"),
         (log_of(6), ["steps=1"], "steps"),
+        (log_of(6), ["--gamma", "1"], "horizon"),
     ],
 )
 def test_wrong_input_is_refused_before_any_training(log, arguments, named, tmp_path, capsys):
