@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import cache
-from inspect import Parameter, signature
+from inspect import Parameter, Signature, signature
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -14,9 +14,18 @@ from datamodules.errors import InputError, unknown
 Instance = TypeVar("Instance")
 
 
+class _InitSignature:
+    """Gives a class the signature of its `__init__`. Python 3.11.2 would take a base's `__new__`."""
+
+    def __get__(self, instance: object, owner: Any) -> Signature | None:
+        own = signature(owner.__init__)
+        return own.replace(parameters=list(own.parameters.values())[1:]) if instance is None else None
+
+
 class RemembersArguments:
     """Keeps its constructor's arguments, whether or not a subclass calls `save_hyperparameters`."""
 
+    __signature__ = _InitSignature()
     _constructor_call: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *positional: Any, **keywords: Any) -> Self:

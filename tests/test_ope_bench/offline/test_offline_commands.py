@@ -93,7 +93,7 @@ def test_cells_share_stages_and_publish_their_rows(small_task, tmp_path):
     fitted = sorted(path.name.partition("-")[0] for path in (tmp_path / "stages").glob("*.ckpt"))
     assert fitted == ["BalancedEnsemble", "EliteEnsemble", "OfflineRepBSDE", "PenalisedSAC", "PenalisedSAC"]
     assert [[step for step, _ in row["curve"]] for row in rows] == [[0, 2, 4]] * 3
-    assert [row["alpha_policy"] for row in rows] == [10.0, None, None]
+    assert [row["alpha_policy"] for row in rows] == [1.0, None, None]
 
     rows += experiment.failed_rows(replace(cells[1], seed=1), "It broke.")
     experiment.publish(json.loads(json.dumps(rows)), suite, tmp_path)
