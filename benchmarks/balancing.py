@@ -72,7 +72,7 @@ def run(task_name: str, seed: int, width: int, representation: Any) -> Iterator[
 
 
 def ratio(runs: pd.DataFrame, label: str) -> str:
-    logarithms = np.log(runs[label] / runs["plain"])
+    logarithms = np.log(runs[label] / runs["plain"]).groupby(runs["seed"]).agg(pd.Series.mean, skipna=False)
     low, high = np.exp(ttest_1samp(logarithms, 0).confidence_interval())
     return f"{np.exp(logarithms.mean(skipna=False)):.2f} ({low:.2f}–{high:.2f})"
 
@@ -93,9 +93,14 @@ def main() -> None:
             rows += run(task, seed, width, representation)
             pd.DataFrame(rows).to_csv(args.out, index=False)
     print(*PLACE, "seeds", "plain error", "α chosen", "α = 1", sep=" | ")
-    for place, runs in pd.DataFrame(rows).groupby(PLACE):
+    for place, runs in (table := pd.DataFrame(rows)).groupby(PLACE):
         figures = len(runs), f"{runs['plain'].median():.3g}", ratio(runs, "chosen"), ratio(runs, "one")
         print(*place, *figures, sep=" | ")
+    print("\npooled | α chosen | α = 1")
+    classic = table[table["task"] != "hopper"]  # hopper's errors are of another kind
+    pools = [each for column in PLACE for each in (table if column == "task" else classic).groupby(column)]
+    for name, runs in [*pools, ("all", table)]:
+        print(name, ratio(runs, "chosen"), ratio(runs, "one"), sep=" | ")
 
 
 if __name__ == "__main__":

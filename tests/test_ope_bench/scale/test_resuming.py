@@ -25,7 +25,8 @@ SMALL_SAC = {"widths": [4], "model_width": 4, "members": 2, "elites": 1, "rollou
 METHODS = {
     "fqe": lambda: FQE(steps=6, widths=[4]),
     "bestdice": lambda: BestDICE(steps=6, widths=[4]),
-    "repb_sde": lambda: RepBSDE(alpha=None, steps=4, settling_steps=3, width=4),
+    "repb_sde": lambda: RepBSDE(steps=4, settling_steps=3, width=4),
+    "chosen_alpha": lambda: RepBSDE(alpha=None, steps=4, settling_steps=3, width=4),
     "offline": lambda: OfflineRepBSDE(steps=3, model_steps=2, rollout_every=2, snapshots=1, **SMALL_SAC),
 }
 
