@@ -49,8 +49,8 @@ settings:
     rollouts: 50
   repbm: *model
   repb_sde: *model
-  fqe: &q {steps: 2000, target_rate: 0.4}
-  dr: {q: *q}
+  dr: {q: &q {steps: 2000, target_rate: 0.4}}
+  fqe: {<<: *q, target_steps: 1}
   dualdice: {steps: 1500}
   repb_sde_alpha_0.001: {alpha: 0.001}
   repb_sde_alpha_0.01: {alpha: 0.01}
@@ -83,6 +83,6 @@ profiles:
       model: &large {width: 200, batch_size: 256, learning_rate: 0.0003, steps: 50000, settling_steps: 25000, rollouts: 200}
       repbm: *large
       repb_sde: *large
-      fqe: &long_q {steps: 20000, target_rate: 0.1}
-      dr: {q: *long_q}
+      dr: {q: &long_q {steps: 20000, target_rate: 0.1}}
+      fqe: *long_q
       dualdice: {steps: 50000}

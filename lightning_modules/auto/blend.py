@@ -88,6 +88,9 @@ def with_model(rollouts: Rollouts, fqe: FQE) -> Blend:
     outside = torch.tensor([summary.outside for summary in rollouts.summaries], dtype=torch.float64)
     unknown = outside + uncovered * tuning.UNCOVERED_REWARD_ERROR
     answer = answer.widened(unknown * lengths * reward_scale(problem), "off the log", seed)
+    if problem.spec.predicted.is_wide:  # few steps count as uncovered there, and the models err alike
+        remoteness = torch.tensor([match.remoteness for match in matches], dtype=torch.float64)
+        answer = answer.widened(tuning.REMOTE_ERROR * remoteness * fqe.scale, "remote", seed)
     if problem.spec.ending_share and not follows_rule(problem.spec):  # unseen states may end an episode
         answer = answer.widened(answer.values * uncovered * tuning.UNKNOWN_SHARE, "endings", seed)
     unfinished = tuple(summary.unfinished for summary in rollouts.summaries)

@@ -15,7 +15,7 @@ from lightning_modules.auto import errors, tuning
 from lightning_modules.auto.component import Component
 from lightning_modules.auto.replay import Replay
 from lightning_modules.nn.encoders import has_images
-from lightning_modules.world_models.dynamics import Dynamics
+from lightning_modules.world_models.dynamics import LEAST_STEPS, Dynamics
 from lightning_modules.world_models.dynamics_network import DynamicsNetwork
 from lightning_modules.world_models.returns import (
     TAIL_WEIGHT,
@@ -75,12 +75,18 @@ class Ensemble(Dynamics):
         return TAIL_WEIGHT
 
     def default_steps(self) -> int:
-        steps = self.steps_for(self.passes, self.most_steps)
+        least = LEAST_STEPS if self.spec.is_wide else tuning.LEAST_NARROW_STEPS
+        steps = self.steps_for(self.passes, self.most_steps, least)
         return math.ceil(steps * self.effort * tuning.MEMBERS / self.ensemble)
 
     def samples(self) -> Tensor:
         folds = folds_of(self.problem.log, self.ensemble, self.problem.seed)
         return folds != torch.arange(self.ensemble)[:, None]
+
+    def reward_model(self) -> DynamicsNetwork | None:
+        """A second network doubles the cost of rollouts, and only noisy rewards can be overfitted."""
+        are_noisy = self.best_at_rewards.lowest.exp().mean() > tuning.MIN_REWARD_NOISE
+        return super().reward_model() if are_noisy else None
 
     def models(self, sides: SideModels, tail: float) -> Models:
         """Return the models that the policies run in. Any rollouts that tune them stop at this `tail`."""
@@ -100,7 +106,10 @@ class Ensemble(Dynamics):
             rewarded: Replaces the rewards in the model of these members.
         """
         problem, share = self.problem, tuning.LARGE_LOG_ROLLOUTS if self.is_large else 1
-        count = max(math.ceil(default_rollouts(problem) * self.effort * share), tuning.MIN_ROLLOUTS)
+        count = max(
+            math.ceil(default_rollouts(problem, tuning.ROLLOUT_STEPS) * self.effort * share),
+            tuning.MIN_ROLLOUTS,
+        )
         tail = self.tail
         episodes = torch.randperm(problem.log.episodes)[: tuning.MAX_STARTS_FACTOR * count]
         repeated = episodes.repeat(math.ceil(count / len(episodes)))

@@ -19,7 +19,8 @@ from lightning_modules.stage import Stage
 
 MIN_WIDTH, MAX_WIDTH, STEPS_PER_UNIT = 32, 128, 400  # a wide network learns a small log by heart
 MAX_CODES, CODE_SIZE, CODE_GAIN = 4096, 4, 2.0
-MIN_STD = 0.003  # of the logged actions' own
+MIN_STD, MAX_STD = 0.003, 10  # of the logged actions' own. It weighs a step's loss, so it needs a bound
+MAX_GAP = 1000  # standard deviations: much further out, the gradient of `log_ndtr` overflows
 HOLD_OUT_EVERY, CHECKED_ROWS = 7, 2048  # logged steps: whole episodes would have no code
 CHECK_EVERY = 10  # training steps
 MAX_NOISE_ROWS = 8192
@@ -90,8 +91,8 @@ class EpisodeClone(Stage):
             return cross_entropy(outputs, batch.actions, reduction="none")[:, None], outputs.new_ones(())
         (mean, std), (is_low, is_high) = _gaussian(outputs), self._at_bounds(batch.actions)
         gaps = (self.features.action_scale(batch.actions) - mean) / std
-        surprises = (gaps.square() / 2 + std.log()).where(~is_high, -log_ndtr(-gaps))
-        return surprises.where(~is_low, -log_ndtr(gaps)), std
+        beyond = -log_ndtr(gaps.where(is_low, -gaps).clamp(-MAX_GAP, MAX_GAP))
+        return beyond.where(is_low | is_high, gaps.square() / 2 + std.log()), std
 
     def odd_noise(self) -> Tensor | None:
         """Return its standardised errors on the log if they are far from Gaussian, as with two modes."""
@@ -130,4 +131,6 @@ class EpisodeClone(Stage):
 
 def _gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
     mean, spread = outputs.chunk(2, dim=1)
-    return mean, MIN_STD * softplus(spread / 2 - math.log(MIN_STD)).exp()
+    return mean, MIN_STD * softplus(spread / 2 - math.log(MIN_STD)).clamp(
+        max=math.log(MAX_STD / MIN_STD)
+    ).exp()

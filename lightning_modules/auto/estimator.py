@@ -45,7 +45,7 @@ class Auto(Estimator):
     uses_ending_rule = True
     takes_images = True
     progress_checks = 1
-    version = 2
+    version = 3
     _judges_the_log_itself = True
     other_rewards: tuple[Callable[..., Tensor], ...] = ()  # that its rollouts sum too
 
@@ -58,7 +58,7 @@ class Auto(Estimator):
         self.stages["ensemble"] = Ensemble.from_settings({"effort": effort})
         self.stages["adapted"] = AdaptedEnsemble.from_settings({"effort": effort})
         self.stages["bcrl"] = BCRL.from_settings({})
-        self.stages["wdr"] = WDR.from_settings({})
+        self.stages["wdr"] = WDR.from_settings({"q": {"target_steps": tuning.TARGET_STEPS}})
         LatentState.add_to(self).encoder.is_enabled = latent
 
     @property

@@ -17,6 +17,7 @@ from lightning_modules.world_models.returns import Visits
 class Match(NamedTuple):
     weights: Tensor  # on the logged steps: they sum to 1, and stand for the policy's occupancy
     uncovered: float  # the share of the policy's steps that are like no logged one
+    remoteness: float  # how much further they lie from the log than its own do, in units of `Matcher.far`
 
 
 class Neighbours:
@@ -53,13 +54,15 @@ class Matcher(Neighbours):
         distances = torch.cdist(self.points[probes], self.points)
         nearest = distances.masked_fill(blocks[probes, None] == blocks, math.inf).amin(dim=1)
         # A step whose action no other episode took must not make every other action count as near.
-        near = nearest.clamp(max=self.action_distance / 2).quantile(tuning.NEAR_QUANTILE).item()
+        nearest = nearest.clamp(max=self.action_distance / 2)
+        near, self.usual = nearest.quantile(tuning.NEAR_QUANTILE).item(), nearest.mean().item()
         self.far = max(tuning.FAR_FACTOR * near, tuning.MIN_FAR_DISTANCE)
 
     def match(self, visits: Visits | None) -> Match:
         if visits is None:  # the rollouts diverged
-            return Match(self.points.new_full((len(self.points),), 1 / len(self.points)), 1.0)
+            return Match(self.points.new_full((len(self.points),), 1 / len(self.points)), 1.0, 1.0)
         rows = self.nearest(visits, tuning.NEIGHBOURS)
-        is_far = (self.points_of(visits) - self.points[rows[:, 0]]).norm(dim=1) > self.far
+        distances = (self.points_of(visits) - self.points[rows[:, 0]]).norm(dim=1)
         weights = rows.flatten().bincount(minlength=len(self.points)) / rows.numel()
-        return Match(weights, is_far.float().mean().item())
+        remoteness = max(distances.mean().item() - self.usual, 0) / self.far
+        return Match(weights, (distances > self.far).float().mean().item(), remoteness)

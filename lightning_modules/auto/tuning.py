@@ -3,12 +3,16 @@
 # What it spends at an effort of 1
 MEMBERS, MIN_MEMBERS = 5, 3  # a jackknife of fewer than 3 says next to nothing of its own spread
 PASSES, MAX_STEPS = 9, 3000  # of each member, less than `model` has: their mean step makes up for it
+LEAST_NARROW_STEPS = 800  # on few columns, more gained nothing
+ROLLOUT_STEPS = 100_000  # for each policy: their noise then lies below the models' error
 MIN_ROLLOUTS = 24  # so that each member's share of them still has a variance
 LARGE_LOG_ROLLOUTS = 2 / 3  # of the usual number, where the networks are wide and each step is dear
 MAX_STARTS_FACTOR = 2  # times as many rollouts, on a log of many episodes: more starts lower their error
 MEMBER_ROLLOUT_DIVISOR = 3  # a member alone gets a third of the rollouts, as it only sizes the error
+MIN_REWARD_NOISE = 0.01  # of their variance: with less unexplained, the last weights predict them as well
 MIN_RESAMPLES, MAX_RESAMPLES = 12, 100  # of a table: Student's tails cover few, and more add little
 TABLE_WORK, WORK_PER_STEP = 1e11, 1000  # operations for all resamples, and for counting one step: seconds
+TARGET_STEPS = 8  # of its FQE, as in conf/estimator/fqe.yaml, so that the two share one fit
 MIN_EFFORT = 0.01
 OUTCOME_EFFORT = 0.25  # for another outcome's Q, which mostly serves to test the shared dynamics
 ERROR_DRAWS = 2000  # put the ends of a 90% interval within a few percent of its width
@@ -31,10 +35,7 @@ MIN_Q_GAP_SHARE = 0.5  # of the gap to a replayed model counts against Q: its ow
 # The tests on logged steps
 MAX_TESTED_STEPS = 32_768  # bounds the time of the search for neighbours
 ACTION_DRAWS, ARRIVAL_DRAWS = 4, 2  # for each residual: their noise then lies below that of the logged step
-VISITS, NEIGHBOURS = (
-    4096,
-    8,
-)  # steps of each policy, and logged steps for each: together as many as are tested
+VISITS, NEIGHBOURS = 2048, 8  # steps of each policy, and logged steps for each: the search for them is dear
 PROBES = 1024  # logged steps, enough for a quantile of how near the log's steps are to each other
 OTHER_ACTION_DISTANCE = 10.0  # in standard deviations: a step with another discrete action is never near
 FAR_PER_COLUMN = 2.0  # the same for each of many columns, where even the nearest steps lie far apart
@@ -50,6 +51,7 @@ GAP_SIGMAS = 1  # of their noise explain a gap between two fits. Few, as the res
 MODEL_GAP_SHARE = 0.2  # of an unexplained gap counts against the model, and all against Q, which bootstraps
 COVERED_UP_TO = 0.2  # with this share of uncovered steps, Q is no check on the model at all
 UNCOVERED_REWARD_ERROR = 0.25  # of the rewards' scale for an uncovered step; one out of range has all of it
+REMOTE_ERROR = 0.15  # of the values' scale, for each unit of remoteness: the models' spread can miss that
 UNKNOWN_SHARE = 0.5  # of a value or reward is at stake where an ending or a second method is unknown
 CLONE_ERROR = 0.5  # of a value's distance from the logger's, for each unit by which the policy's clone strays
 
@@ -66,10 +68,7 @@ LOGGER_FOLDS = 10  # of the jackknife for that guess's noise
 UNCOVERED_LIMITS = (0.2, 0.6)  # shares of a policy's steps: a model bridges some gaps, but not most of a path
 OUTSIDE_LIMITS = (0.1, 0.3)  # the same, but lower, since out of range the model extrapolates
 ERROR_LIMITS = (0.1, 0.3)  # the fit's 90% error over the values' scale: it then blurs a ranking
-DISAGREEMENT_LIMITS = (
-    0.15,
-    0.5,
-)  # a gap that the errors do not explain, over that scale: one method is wrong
+DISAGREEMENT_LIMITS = (0.15, 0.5)  # a gap beyond the errors, over that scale: one method is wrong
 DISAGREEMENT_SIGMAS = 2  # of the two errors explain a gap
 REPLAY_LIMITS = (0.1, 0.3)  # the typical gap over the logged returns: the model then misses the log itself
 MEAN_RETURN_SCALE = 0.5  # of the mean return is the least scale, for a log whose returns hardly vary

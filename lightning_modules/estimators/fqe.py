@@ -14,6 +14,7 @@ from datamodules.problem import Problem
 from lightning_modules.estimator import Estimator
 from lightning_modules.estimators.action_effects import ActionEffects
 from lightning_modules.estimators.image_stage import ImageStage
+from lightning_modules.estimators.traces import later_errors, likeness, runs_from
 from lightning_modules.nn.action_values import ActionValues
 from lightning_modules.nn.losses import bellman_target
 from lightning_modules.nn.networks import move_towards, normalised_silu, steep_silu
@@ -54,9 +55,11 @@ class FQE(ImageStage, Estimator):
         target_rate: The share of the way that Q̄ moves towards Q at each step.
         exact_tables: Solve a log of few states and actions exactly, with no network.
         images: The fields of `ImageSettings`, for a log of images.
+        target_steps: The most logged steps that a target looks along, while their actions are like the
+            policy's. With several, the fit needs fewer gradient steps. Images always take 1.
     """
 
-    preconditions = True  # on wide observations, which plain Adam fits too slowly
+    preconditions = True  # on wide observations and in short fits, where plain Adam is too slow
 
     def __init__(
         self,
@@ -67,11 +70,14 @@ class FQE(ImageStage, Estimator):
         target_rate: float = 0.2,
         exact_tables: bool = True,
         images: dict[str, Any] | None = None,
+        target_steps: int = 1,
     ) -> None:
         super().__init__(steps, batch_size, learning_rate, images)
         require(0 < target_rate <= 1, "target_rate", target_rate, "a number in (0, 1]")
         require(min(widths, default=0) >= 1, "widths", widths, "one or more widths, each 1 or more")
+        require(target_steps >= 1, "target_steps", target_steps, "1 or more")
         self.save_hyperparameters()
+        self.target_steps = target_steps
         self.widths, self.target_rate, self.exact_tables = widths, target_rate, exact_tables
 
     @property
@@ -94,8 +100,14 @@ class FQE(ImageStage, Estimator):
     def default_steps(self) -> int:
         if self.is_exact:
             return 0
-        least = self.image_steps() if self.sees_images else 4000
-        return min(max(least, math.ceil(8 * self.memory / self.target_rate)), 200_000)
+        least, backups = (1500, 3) if self.run_length > 1 else (4000, 8)  # for each step of `memory`
+        least = self.image_steps() if self.sees_images else least
+        return min(max(least, math.ceil(backups * self.memory / self.target_rate)), 200_000)
+
+    @property
+    def run_length(self) -> int:
+        """How many rows of a batch follow each other in the log."""
+        return 1 if self.sees_images else min(self.target_steps, math.ceil(self.memory), self.batch_size)
 
     @property
     def memory(self) -> float:
@@ -114,22 +126,35 @@ class FQE(ImageStage, Estimator):
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         groups = super().parameter_groups()
-        return (
-            preconditioned(groups, weight_decay=0.1) if self.preconditions and self.spec.is_wide else groups
-        )
+        is_preconditioned = self.preconditions and (self.spec.is_wide or self.run_length > 1)
+        return preconditioned(groups, weight_decay=0.1) if is_preconditioned else groups
 
     def before_step(self) -> None:
         move_towards(self.target, self.q, self.target_rate)
 
     def loss(self, batch: Batch) -> Tensor:
-        batch, steps_left = self.shifted(batch), self.random_steps_left(batch)
+        if (length := self.run_length) > 1:
+            batch = runs_from(self.problem.data, batch.steps[: len(batch.steps) // length], length)
+        batch, steps_left = self.shifted(batch), self.random_steps_left(batch, length)
         with torch.no_grad():
             target = self.backed_up(self.target, batch, steps_left, [self.steps_done])
+            if length > 1:
+                target += self._later_errors(target, batch, steps_left)
         low, high = self.spec.return_range
         if steps_left is not None:  # fewer steps may be left than the whole horizon
             low, high = min(low, self.spec.rewards.low.item()), max(high, self.spec.rewards.high.item())
         errors = self.q(batch.observations, batch.actions, steps_left) - target.clamp(low, high)
         return (errors / self.q.scale).square().mean(dim=1).sum()
+
+    def _later_errors(self, targets: Tensor, runs: Batch, steps_left: Tensor | None) -> Tensor:
+        """Return what the rest of its run adds to each one-step target."""
+        shape = self.run_length, -1
+        errors = targets - self.target(runs.observations, runs.actions, steps_left)
+        goes_on = self.problem.data.rows[runs.steps].view(shape).diff(dim=0) == 1  # within an episode
+        if steps_left is not None:
+            goes_on &= steps_left.view(shape).diff(dim=0) == -1
+        traces = likeness(self.problem, runs, self.steps_done).unflatten(1, shape)[:, 1:]
+        return later_errors(errors.unflatten(1, shape), self.spec.gamma * goes_on * traces).flatten(1)
 
     def fitted(self) -> ActionValues | TabularQ:
         return TabularQ(self.problem) if self.is_exact else self.target
@@ -191,11 +216,17 @@ class FQE(ImageStage, Estimator):
             )
         return total / self.spec.transitions * self.length
 
-    def random_steps_left(self, batch: Batch) -> Tensor | None:
-        """Draw how much of the horizon is left. A state with a clock tells that, until the clock stops."""
+    def random_steps_left(self, batch: Batch, run_length: int = 1) -> Tensor | None:
+        """Draw how much of the horizon is left, which counts down along a run.
+
+        A state with a clock tells that, until the clock stops.
+        """
         horizon, problem = self.spec.horizon, self.problem
-        if horizon is None or not problem.history.clock:
-            return None if horizon is None else torch.randint_like(batch.steps, 1, horizon + 1)
+        if horizon is None:
+            return None
+        if not problem.history.clock:
+            first = torch.randint_like(batch.steps[: len(batch.steps) // run_length], horizon)
+            return (first - torch.arange(run_length, device=first.device)[:, None]).flatten() % horizon + 1
         times = problem.data.times[batch.steps]
         left = (horizon - times).clamp(min=1)
         goes_past = (times == problem.states.history_columns.last_step) & ~batch.terminated
