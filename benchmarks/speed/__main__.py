@@ -1,6 +1,6 @@
 """Prints the speed figures of docs/performance.md, in CPU seconds on one thread.
 
-python -m benchmarks.speed d3rlpy sac policies reuse loops memory loading start-up --seed 0
+python -m benchmarks.speed d3rlpy sac policies reuse loops large-log memory loading start-up --seed 0
 """
 
 import argparse
@@ -9,7 +9,17 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.speed import against_d3rlpy, loading, loops, many_policies, memory, reuse, sac, start_up
+from benchmarks.speed import (
+    against_d3rlpy,
+    large_log,
+    loading,
+    loops,
+    many_policies,
+    memory,
+    reuse,
+    sac,
+    start_up,
+)
 
 PARTS = {
     "d3rlpy": against_d3rlpy.measure,
@@ -17,6 +27,7 @@ PARTS = {
     "policies": many_policies.measure,
     "reuse": reuse.measure,
     "loops": loops.measure,
+    "large-log": large_log.measure,
     "memory": memory.measure,
     "loading": loading.measure,
     "start-up": start_up.measure,

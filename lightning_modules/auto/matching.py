@@ -54,8 +54,8 @@ class Matcher(Neighbours):
         distances = torch.cdist(self.points[probes], self.points)
         nearest = distances.masked_fill(blocks[probes, None] == blocks, math.inf).amin(dim=1)
         # A step whose action no other episode took must not make every other action count as near.
-        nearest = nearest.clamp(max=self.action_distance / 2)
-        near, self.usual = nearest.quantile(tuning.NEAR_QUANTILE).item(), nearest.mean().item()
+        near = nearest.clamp(max=self.action_distance / 2).quantile(tuning.NEAR_QUANTILE).item()
+        self.usual = nearest.mean().item()
         self.far = max(tuning.FAR_FACTOR * near, tuning.MIN_FAR_DISTANCE)
 
     def match(self, visits: Visits | None) -> Match:

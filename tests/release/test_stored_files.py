@@ -16,6 +16,7 @@ from tests.release import make_samples as samples
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("samples/*/answers.json"))
 LEADERBOARDS = Path(__file__).parents[2] / "leaderboards"
 ACROSS_CPUS = {"rel": 1e-3, "abs": 1e-4}
+AS_RELEASED = "settings.fqe.target_steps=1"  # docs/estimators.md gives this step
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -74,7 +75,7 @@ def test_evaluate_goes_on_from_its_folder_with_no_training(in_a_copy, answers, m
 
 
 def test_a_finished_run_runs_no_cell_again(in_a_copy, release):
-    samples.printed("run", "suite.yaml", "--out", "run")
+    samples.printed("run", "suite.yaml", AS_RELEASED, "--out", "run")
     stored = sorted(path.relative_to(release) for path in release.glob("run/jobs/**/result.json"))
     assert [path.read_bytes() for path in stored] == [(release / path).read_bytes() for path in stored]
     kept = ("estimator", "policy", "estimate", "seconds", "warnings", "settings", "recipe")
@@ -82,7 +83,9 @@ def test_a_finished_run_runs_no_cell_again(in_a_copy, release):
 
 
 def test_a_run_merges_with_a_new_one_and_with_the_published_rows(in_a_copy):
-    samples.printed("run", "suite.yaml", "tasks=[task.yaml,tabular]", "seeds=[3]", "--out", "new")
+    samples.printed(
+        "run", "suite.yaml", AS_RELEASED, "tasks=[task.yaml,tabular]", "seeds=[3]", "--out", "new"
+    )
     folders = ("run", "new", LEADERBOARDS / "exact")
     samples.printed("leaderboard", *folders, "--out", "merged")
     kept = ("task", "estimator", "policy", "seed", "estimate")

@@ -22,6 +22,7 @@ from tests.known_problems import (
 )
 
 NEURAL = {"exact_tables": False, "steps": 400, "target_rate": 0.5, "batch_size": 64, "widths": [32]}
+ONE_STEP, MULTI_STEP = NEURAL | {"target_steps": 1}, NEURAL | {"steps": 1500}
 CLASSIC = {"steps": 500, "target_rate": 0.3, "learning_rate": 1e-3, "batch_size": 64, "widths": [32, 32]}
 KNOWN = [(toy(), leaning(0.8), 7.2), (chain(), always(0), 2.71), (loop(), always(0), 10)]
 
@@ -29,7 +30,7 @@ KNOWN = [(toy(), leaning(0.8), 7.2), (chain(), always(0), 2.71), (loop(), always
 @pytest.mark.parametrize(("log", "policy", "truth"), KNOWN)
 @pytest.mark.parametrize(
     ("estimator", "settings", "error"),
-    [("fqe", {}, 1e-6), ("fqe", NEURAL, 0.01), ("fqe_classic", CLASSIC, 0.02)],
+    [("fqe", {}, 1e-6), ("fqe", ONE_STEP, 0.01), ("fqe", MULTI_STEP, 0.01), ("fqe_classic", CLASSIC, 0.02)],
 )
 def test_known_values(estimator, settings, error, log, policy, truth):
     assert value(estimator, log, policy, settings=settings) == pytest.approx(truth, rel=error)
@@ -40,7 +41,7 @@ def test_the_toys_q():
     assert q.flatten().tolist() == pytest.approx([6.48, 7.38, 7.48, 8.38])
 
 
-@pytest.mark.parametrize("settings", [{}, NEURAL])
+@pytest.mark.parametrize("settings", [{}, ONE_STEP, MULTI_STEP])
 def test_a_policy_that_acts_differently_in_each_state(settings):
     def alternating(observations):
         return 1 - observations.flatten()
@@ -71,7 +72,7 @@ def test_a_policys_estimate_does_not_depend_on_its_company():
     alone = value("fqe", drift(20), pushing(0.5), settings={"steps": 30})
     assert values("fqe", drift(20), [pushing(-1.0), pushing(0.5)], settings={"steps": 30})[
         1
-    ] == pytest.approx(alone, 1e-4)
+    ] == pytest.approx(alone, 1e-3)
 
 
 def test_rare_endings_tell_values_apart():

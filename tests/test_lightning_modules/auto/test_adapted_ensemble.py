@@ -91,6 +91,17 @@ def test_a_logger_with_two_usual_actions_does_not_make_the_true_system_look_wron
     assert replay.miss < 0.03
 
 
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_a_state_far_beyond_the_log_leaves_the_clones_gradients_finite(sign):
+    clone, problem = EpisodeClone(), Problem(dials(), {"a": pushing(0.0)}, GAMMA)
+    clone.attach(problem)
+    torch.manual_seed(0)
+    clone.build_networks()
+    batch = problem.data[problem.data.usable]
+    clone.loss(batch._replace(observations=sign * 1e5 * batch.observations)).backward()
+    assert all(weight.grad.isfinite().all() for weight in clone.parameters())
+
+
 @pytest.mark.parametrize(("is_late", "tail"), [(False, 0.1), (True, 0.02)])
 def test_rollouts_stop_early_only_if_the_log_shows_that_the_rest_can_be_extrapolated(is_late, tail):
     log, ensemble = dials(), AdaptedEnsemble()

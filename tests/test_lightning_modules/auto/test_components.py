@@ -60,10 +60,12 @@ def test_trust_follows_the_gravest_finding(severities, trust):
     assert trust_of([Finding("coverage_unchecked", severity) for severity in severities]) == trust
 
 
-@pytest.mark.parametrize(("shift", "uncovered"), [(0, 0), (3, 1)])
-def test_in_many_columns_new_steps_like_the_logs_are_covered_and_others_are_not(shift, uncovered):
+@pytest.mark.parametrize(("shift", "uncovered", "remoteness"), [(0, 0, 0), (3, 1, 1.24)])
+def test_in_many_columns_new_steps_like_the_logs_are_covered_and_others_are_not(shift, uncovered, remoteness):
+    """The nearest logged step lies about 17.5 away, or 44 with the shift, and 21.3 counts as far."""
     rng = np.random.default_rng(0)
     log = episodes(rng.normal(size=(40, 11, 200)), rng.normal(size=(40, 10, 1)), np.zeros((40, 10)))
     problem = Problem(log)
     visits = Visits(shift + torch.randn(100, 200), torch.randn(100, 1), torch.arange(100))
-    assert Matcher(problem, problem.data[problem.data.usable]).match(visits).uncovered == uncovered
+    match = Matcher(problem, problem.data[problem.data.usable]).match(visits)
+    assert (match.uncovered, match.remoteness) == (uncovered, pytest.approx(remoteness, abs=0.05))
