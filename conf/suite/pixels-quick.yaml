@@ -27,6 +27,7 @@ only:
   bcrl_without_logdet: *unmixed
   bcrl_without_completeness: *unmixed
 settings:
+  fqe: {target_steps: 1}  # as it is on images anyway: it then shares its fit with wdr
   # CURL and SPR train for at least as long as BCRL, and each for as many steps on either log.
   bcrl: {steps: 1400}
   curl: {steps: 2200}

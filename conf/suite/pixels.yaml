@@ -47,6 +47,8 @@ only:
   fqe_without_pixels: *unmixed
   bcrl_without_pixels: *unmixed
 settings:
+  fqe: {target_steps: 1}  # as it is on images anyway: it then shares its fit with wdr
+  fqe_without_pixels: {target_steps: 8}
   bcrl_without_logdet: {logdet_weight: 0}
   bcrl_without_completeness: {completeness_weight: 0}
 profiles:

@@ -14,7 +14,7 @@ from datamodules.problem import Problem
 from lightning_modules.estimator import Estimator
 from lightning_modules.estimators.action_effects import ActionEffects
 from lightning_modules.estimators.image_stage import ImageStage
-from lightning_modules.estimators.traces import later_errors, likeness, runs_from
+from lightning_modules.estimators.traces import later_errors, runs_from, trace_coefficients
 from lightning_modules.nn.action_values import ActionValues
 from lightning_modules.nn.losses import bellman_target
 from lightning_modules.nn.networks import move_towards, normalised_silu, steep_silu
@@ -56,7 +56,7 @@ class FQE(ImageStage, Estimator):
         exact_tables: Solve a log of few states and actions exactly, with no network.
         images: The fields of `ImageSettings`, for a log of images.
         target_steps: The most logged steps that a target looks along, while their actions are like the
-            policy's. With several, the fit needs fewer gradient steps. Images always take 1.
+            policy's. With several, Q̄ moves twice as fast and the fit is shorter. Images always take 1.
     """
 
     preconditions = True  # on wide observations and in short fits, where plain Adam is too slow
@@ -100,9 +100,13 @@ class FQE(ImageStage, Estimator):
     def default_steps(self) -> int:
         if self.is_exact:
             return 0
-        least, backups = (1500, 3) if self.run_length > 1 else (4000, 8)  # for each step of `memory`
+        least, backups = (1500, 6) if self.run_length > 1 else (4000, 8)  # for each step of `memory`
         least = self.image_steps() if self.sees_images else least
-        return min(max(least, math.ceil(backups * self.memory / self.target_rate)), 200_000)
+        return min(max(least, math.ceil(backups * self.memory / self._rate)), 200_000)
+
+    @property
+    def _rate(self) -> float:
+        return min(2 * self.target_rate, 1) if self.run_length > 1 else self.target_rate
 
     @property
     def run_length(self) -> int:
@@ -130,7 +134,7 @@ class FQE(ImageStage, Estimator):
         return preconditioned(groups, weight_decay=0.1) if is_preconditioned else groups
 
     def before_step(self) -> None:
-        move_towards(self.target, self.q, self.target_rate)
+        move_towards(self.target, self.q, self._rate)
 
     def loss(self, batch: Batch) -> Tensor:
         if (length := self.run_length) > 1:
@@ -138,14 +142,16 @@ class FQE(ImageStage, Estimator):
         batch, steps_left = self.shifted(batch), self.random_steps_left(batch, length)
         with torch.no_grad():
             target = self.backed_up(self.target, batch, steps_left, [self.steps_done])
-            if length > 1:
-                target += self._later_errors(target, batch, steps_left)
         low, high = self.spec.return_range
         if steps_left is not None:  # fewer steps may be left than the whole horizon
             low, high = min(low, self.spec.rewards.low.item()), max(high, self.spec.rewards.high.item())
-        errors = self.q(batch.observations, batch.actions, steps_left) - target.clamp(low, high)
+        target = target.clamp(low, high)
+        if length > 1:  # such a sum rightly leaves that range now and then
+            target += self._later_errors(target, batch, steps_left)
+        errors = self.q(batch.observations, batch.actions, steps_left) - target
         return (errors / self.q.scale).square().mean(dim=1).sum()
 
+    @torch.no_grad()
     def _later_errors(self, targets: Tensor, runs: Batch, steps_left: Tensor | None) -> Tensor:
         """Return what the rest of its run adds to each one-step target."""
         shape = self.run_length, -1
@@ -153,7 +159,7 @@ class FQE(ImageStage, Estimator):
         goes_on = self.problem.data.rows[runs.steps].view(shape).diff(dim=0) == 1  # within an episode
         if steps_left is not None:
             goes_on &= steps_left.view(shape).diff(dim=0) == -1
-        traces = likeness(self.problem, runs, self.steps_done).unflatten(1, shape)[:, 1:]
+        traces = trace_coefficients(self.problem, runs, self.steps_done).unflatten(1, shape)[:, 1:]
         return later_errors(errors.unflatten(1, shape), self.spec.gamma * goes_on * traces).flatten(1)
 
     def fitted(self) -> ActionValues | TabularQ:

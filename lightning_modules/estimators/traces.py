@@ -1,7 +1,7 @@
 """Multi-step targets from logged steps that another policy took, with no need for its probabilities.
 
-A target adds the Bellman errors of the steps that follow it in the log, each times a trace. The true Q has no
-mean error at any step, so any trace leaves it the solution: Munos et al., "Safe and Efficient Off-Policy
+A target adds the Bellman errors of the steps that follow it in the log, each times a trace. The true Q stays
+a fixed point for any trace that ignores its step's outcome: Munos et al., "Safe and Efficient Off-Policy
 Reinforcement Learning", 2016.
 """
 
@@ -18,11 +18,11 @@ def runs_from(data: Transitions, steps: Tensor, length: int) -> Batch:
     return data[data.usable[places.flatten() % len(data.usable)]]
 
 
-def likeness(problem: Problem, batch: Batch, draw: int) -> Tensor:
+def trace_coefficients(problem: Problem, batch: Batch, draw: int) -> Tensor:
     """Return (policies, batch), from 0 to 1: how like each policy's own the logged action is.
 
-    For discrete actions it is the policy's probability, as in Tree Backup. For continuous ones it falls with
-    the distance from a draw of the policy, in standard deviations of the logged actions.
+    For discrete actions it is the policy's probability, as in Tree Backup (Precup et al., 2000). For
+    continuous ones it falls with the distance from a draw of the policy, in the log's standard deviations.
     """
     rows = problem.data.rows[batch.steps]
     choices = problem.choices[draw % len(problem.choices)].index_select(1, rows)
