@@ -159,8 +159,9 @@ class FQE(ImageStage, Estimator):
         goes_on = self.problem.data.rows[runs.steps].view(shape).diff(dim=0) == 1  # within an episode
         if steps_left is not None:
             goes_on &= steps_left.view(shape).diff(dim=0) == -1
-        traces = trace_coefficients(self.problem, runs, self.steps_done).unflatten(1, shape)[:, 1:]
-        return later_errors(errors.unflatten(1, shape), self.spec.gamma * goes_on * traces).flatten(1)
+        traces = trace_coefficients(self.problem, runs, self.steps_done, self.q.features.action_scale.std)
+        traces = self.spec.gamma * goes_on * traces.unflatten(1, shape)[:, 1:]
+        return later_errors(errors.unflatten(1, shape), traces).flatten(1)
 
     def fitted(self) -> ActionValues | TabularQ:
         return TabularQ(self.problem) if self.is_exact else self.target

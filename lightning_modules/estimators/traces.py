@@ -18,17 +18,17 @@ def runs_from(data: Transitions, steps: Tensor, length: int) -> Batch:
     return data[data.usable[places.flatten() % len(data.usable)]]
 
 
-def trace_coefficients(problem: Problem, batch: Batch, draw: int) -> Tensor:
+def trace_coefficients(problem: Problem, batch: Batch, draw: int, action_std: Tensor) -> Tensor:
     """Return (policies, batch), from 0 to 1: how like each policy's own the logged action is.
 
     For discrete actions it is the policy's probability, as in Tree Backup (Precup et al., 2000). For
-    continuous ones it falls with the distance from a draw of the policy, in the log's standard deviations.
+    continuous ones it falls with the distance from a draw of the policy, in units of `action_std`.
     """
     rows = problem.data.rows[batch.steps]
     choices = problem.choices[draw % len(problem.choices)].index_select(1, rows)
     if problem.spec.action_count:
         return choices.gather(2, batch.actions.expand(len(choices), -1)[..., None])[..., 0]
-    gaps = (choices - batch.actions) / problem.spec.actions.std.to(choices)
+    gaps = (choices - batch.actions) / action_std
     return (-gaps.square().mean(dim=2)).exp()
 
 

@@ -149,7 +149,7 @@ def _in_model(
             share = len(mine.rollouts) / len(drawn.rollouts) if drawn and mine else 0
             matches.append(matcher.match(mine if share else None))
             lengths.append(summary.length * share / is_own.mean())
-        weights, uncovered = zip(*matches, strict=True)
+        weights, uncovered, _ = zip(*matches, strict=True)
         returns = torch.stack([summary.values[mask] for summary in summaries]).cpu()
         returns = returns + whole.corrections[:, None]
         starts = torch.from_numpy(np.searchsorted(group.episodes, episodes[is_own]))

@@ -25,16 +25,16 @@ def test_a_run_goes_on_from_the_logs_end_to_its_beginning():
 
 def test_the_trace_is_the_probability_of_a_discrete_action():
     problem = Problem(toy([(0, 1, 1)]), {"a": leaning(0.8)}, GAMMA)
-    assert trace_coefficients(problem, problem.data[torch.arange(3)], 0)[0].tolist() == pytest.approx(
+    assert trace_coefficients(problem, problem.data[torch.arange(3)], 0, None)[0].tolist() == pytest.approx(
         [0.2, 0.8, 0.8]
     )
 
 
 def test_the_trace_falls_with_the_distance_from_a_continuous_action():
-    log = episodes([[[0.0]] * 3] * 500, [[[-1.0], [1.0]]] * 500, [[0, 0]] * 500)
+    log = episodes([[[0.0]] * 3], [[[-1.0], [1.0]]], [[0, 0]])
     problem = Problem(log, {"a": pushing(1.0, 0)}, GAMMA)
-    expected = pytest.approx([math.exp(-4), 1], rel=0.01)
-    assert trace_coefficients(problem, problem.data[torch.arange(2)], 0)[0].tolist() == expected
+    expected = pytest.approx([math.exp(-1), 1])
+    assert trace_coefficients(problem, problem.data[torch.arange(2)], 0, 2.0)[0].tolist() == expected
 
 
 def test_a_distant_reward_arrives_in_fewer_gradient_steps():

@@ -200,7 +200,8 @@ def test_python_form():
 
 
 def test_estimators_share_one_q_and_a_changed_policy_gets_another(tmp_path):
-    settings = {"fqe": {"steps": 5}, "dr": {"q": {"steps": 5}}, "wdr": {"q": {"steps": 5}}}
+    q = {"steps": 5, "target_steps": 8}
+    settings = {"fqe": q, "dr": {"q": q}, "wdr": {"q": q}}
     for count, mean in ((1, 0.1), (1, 0.1), (2, 0.2)):
         ope_bench.evaluate(drift(20), {"a": pushing(mean)}, list(settings), settings=settings, out=tmp_path)
         assert len(list(tmp_path.glob("stages/*.ckpt"))) == count

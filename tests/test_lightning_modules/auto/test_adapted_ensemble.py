@@ -16,7 +16,7 @@ from lightning_modules.auto.adapted_ensemble import AdaptedEnsemble
 from lightning_modules.auto.episode_clone import EpisodeClone
 from lightning_modules.auto.replay import Replay, Replayer, best_level
 from lightning_modules.world_models.rollouts import Transition, WorldModel
-from tests.known_problems import GAMMA, episodes, fit, found, leaning, pushing, rows
+from tests.known_problems import GAMMA, drift, episodes, fit, found, leaning, pushing, rows
 
 COLUMNS, LENGTH, DECAY = 10, 20, 0.8
 PUSHES = (-1.0, 0.0, 1.0)
@@ -156,3 +156,20 @@ def test_a_fit_from_before_these_stages_goes_on_as_if_it_had_not_stopped(tmp_pat
         resumed := Auto(effort=0.02), problem, ckpt_path=path
     )
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict())
+
+
+@pytest.mark.parametrize(("is_released", "rollouts"), [(False, 60), (True, 180)])
+def test_a_checkpoint_from_before_these_stages_keeps_its_number_of_rollouts(tmp_path, is_released, rollouts):
+    """They take 100,000 steps, or 300,000 then, times the effort: here in rollouts of 38 steps."""
+    problem, path = Problem(drift(30), {"a": pushing(0.5)}, GAMMA), tmp_path / "auto.ckpt"
+    fit(auto := Auto(effort=0.02), problem).save_checkpoint(path, weights_only=True)
+    if is_released:
+        saved = torch.load(path)
+        saved["ope_bench"]["steps_done"] = [
+            each.steps_done for each in auto.all_stages() if not each.added_later
+        ]
+        torch.save(saved, path)
+    loaded = Auto.load_from_checkpoint(path)
+    loaded.attach(problem)
+    with torch.no_grad():
+        assert len(loaded.rollouts().episodes) == rollouts

@@ -12,7 +12,7 @@ from lightning.pytorch import Callback, Trainer
 from torch import distributed
 
 from datamodules.problem import Problem
-from lightning_modules import BCRL, CURL, SPR, Estimator, RepBM, RepBSDE
+from lightning_modules import BCRL, CURL, FQE, SPR, Estimator, RepBM, RepBSDE
 from lightning_modules.offline.learner import Learner
 from lightning_modules.ranks import alone
 from ope_bench.cli.main import main
@@ -62,7 +62,8 @@ class JoinedBatch(Callback):
                 rows = torch.cat(gathered(self.orders[-1][: stage.step_batch_size]))
                 patches.enter_context(mock.patch("torch.randperm", lambda *_, **__: rows))
                 patches.enter_context(mock.patch.object(stage, "step_batch_size", len(rows)))
-            loss = stage.loss(method.problem.data[torch.cat(self.steps)])
+            by_turns = isinstance(stage, FQE)  # its runs of steps begin at a batch's first rows
+            loss = stage.loss(method.problem.data[torch.stack(self.steps, dim=int(by_turns)).flatten()])
         wanted = flat(torch.autograd.grad(loss, weights, materialize_grads=True))
         self.errors.append(float((flat(weight.grad for weight in weights) - wanted).norm() / wanted.norm()))
 
