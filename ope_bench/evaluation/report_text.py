@@ -75,7 +75,7 @@ def headline(verdict: Verdict) -> str:
         return f"Recommended by {name}: {verdict.recommended}, but the logging policy looks better"
     if verdict.recommended is not None:
         return f"Recommended by {name}: {verdict.recommended}"
-    if not verdict.pairs and len(running) == 1:
+    if len(running) == 1:
         return f"Not recommended by {name}: {running[0]}"
     return f"Cannot tell which policy is best, by {name}. Still in the running: {listed(running)}"
 

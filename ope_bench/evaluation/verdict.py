@@ -114,17 +114,20 @@ def decide(
             _difference(name, None, values[name] - logger.value, draws[name], logged) for name in ranked
         ]
 
-    # An estimate of low trust puts no policy out of the running, not even its own.
+    # Draws that may be wrong put no policy out of the running, not even their own.
     doubted = [name for name in ranked if "low" in (known[name].trust, sources[name].trust)]
-    unbeaten = _unbeaten({name: draws[name] for name in ranked if name not in doubted}, pairs.values())
+    unsound = [
+        name for name in doubted if not (_has_sound_draws(known[name]) and _has_sound_draws(sources[name]))
+    ]
+    unbeaten = _unbeaten({name: draws[name] for name in ranked if name not in unsound}, pairs.values())
     unknown = [each.policy for each in estimates if each.policy not in known]
-    running = [name for name in ranked if name in unbeaten + doubted] + unknown
+    running = [name for name in ranked if name in unbeaten + unsound] + unknown
 
     best = ranked[0]
     rivals = [pairs[best, name] for name in ranked[1:]]
     obstacles = _obstacles(best, rivals, best in doubted, unknown)
     reasons = obstacles or _merits(best, rivals)
-    if others := [name for name in doubted if name != best]:
+    if others := [name for name in doubted if name != best and name in running]:
         reasons.append(f"The trust is low for {named(others)}, which may be better than estimated.")
     better = [gain.policy for gain in against_logger if gain.low > 0 and gain.policy not in doubted]
     worse = [gain.policy for gain in against_logger if gain.high < 0 and gain.policy not in doubted]
@@ -149,6 +152,12 @@ def decide(
         worse_than_logger=worse,
         to_collect=plan_trial(contenders, doubted, returns) if contenders and returns is not None else None,
     )
+
+
+def _has_sound_draws(estimate: Estimate) -> bool:
+    """Return whether its trust is low, if it is, only because its interval is wide. The draws show that."""
+    severe = {finding.code for finding in estimate.findings if finding.severity == "severe"}
+    return estimate.trust != "low" or severe == {"large_fit_error"}
 
 
 def _unbeaten(draws: Mapping[str, np.ndarray], pairs: Collection[Difference]) -> list[str]:

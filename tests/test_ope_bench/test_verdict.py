@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from datamodules.findings import Finding
 from lightning_modules import Estimate
 from ope_bench.evaluation.sample_size import Trial
 from ope_bench.evaluation.verdict import decide, interval
@@ -115,6 +118,15 @@ def test_low_trust_is_never_ruled_out_on_its_own_draws():
     doubted = estimate("c", -50, FIRST, "low")
     verdict = decide("e", [estimate("a", 9, FIRST), estimate("b", 5, FIRST), doubted])
     assert (verdict.recommended, verdict.in_the_running) == ("a", ["a", "c"])
+
+
+@pytest.mark.parametrize(("more", "running"), [([], ["a", "b"]), (["uncovered_steps"], ["a", "b", "c"])])
+def test_an_interval_that_is_only_wide_is_compared_like_any_other(more, running):
+    wide = Finding("large_fit_error", "severe", error=16.0)
+    findings = (wide, *(Finding(code, "severe", share=0.9) for code in more))
+    doubted = [estimate(name, value, 10 * SECOND, "low") for name, value in (("b", 0), ("c", -50))]
+    verdict = decide("e", [estimate("a", 9, FIRST), *(replace(each, warnings=findings) for each in doubted)])
+    assert (verdict.recommended, verdict.in_the_running) == (None, running)
 
 
 def test_only_trusted_and_clear_differences_from_the_logger_are_safe():
