@@ -15,7 +15,7 @@ from lightning_modules.auto import errors, tuning
 from lightning_modules.auto.component import Component
 from lightning_modules.auto.replay import Replay
 from lightning_modules.nn.encoders import has_images
-from lightning_modules.world_models.dynamics import LEAST_STEPS, Dynamics
+from lightning_modules.world_models.dynamics import Dynamics
 from lightning_modules.world_models.dynamics_network import DynamicsNetwork
 from lightning_modules.world_models.returns import (
     TAIL_WEIGHT,
@@ -63,9 +63,7 @@ class Ensemble(Dynamics):
     """Models that each leave out another fold of the episodes: a jackknife, trained as one stack."""
 
     passes, most_steps = tuning.PASSES, tuning.MAX_STEPS
-    is_thrifty = (
-        True  # with rollouts. One from a checkpoint of the first release is not, and keeps its values
-    )
+    saves_time = True  # in rollouts. Not in a checkpoint of the first release, which keeps its values
 
     def __init__(self, effort: float = 1.0) -> None:
         super().__init__(ensemble=max(tuning.MIN_MEMBERS, round(tuning.MEMBERS * math.sqrt(effort))))
@@ -78,8 +76,7 @@ class Ensemble(Dynamics):
         return TAIL_WEIGHT
 
     def default_steps(self) -> int:
-        least = LEAST_STEPS if self.spec.is_wide else tuning.LEAST_NARROW_STEPS
-        steps = self.steps_for(self.passes, self.most_steps, least)
+        steps = self.steps_for(self.passes, self.most_steps)
         return math.ceil(steps * self.effort * tuning.MEMBERS / self.ensemble)
 
     def samples(self) -> Tensor:
@@ -89,7 +86,7 @@ class Ensemble(Dynamics):
     def reward_model(self) -> DynamicsNetwork | None:
         """A second network doubles the cost of rollouts, and only noisy rewards can be overfitted."""
         are_noisy = self.best_at_rewards.lowest.exp().mean() > tuning.MIN_REWARD_NOISE
-        return super().reward_model() if are_noisy or not self.is_thrifty else None
+        return super().reward_model() if are_noisy or not self.saves_time else None
 
     def models(self, sides: SideModels, tail: float) -> Models:
         """Return the models that the policies run in. Any rollouts that tune them stop at this `tail`."""
@@ -109,10 +106,7 @@ class Ensemble(Dynamics):
             rewarded: Replaces the rewards in the model of these members.
         """
         problem, share = self.problem, tuning.LARGE_LOG_ROLLOUTS if self.is_large else 1
-        steps, visits = (
-            (tuning.ROLLOUT_STEPS, tuning.VISITS) if self.is_thrifty else (None, 2 * tuning.VISITS)
-        )
-        count = max(math.ceil(default_rollouts(problem, steps) * self.effort * share), tuning.MIN_ROLLOUTS)
+        count = max(math.ceil(default_rollouts(problem) * self.effort * share), tuning.MIN_ROLLOUTS)
         tail = self.tail
         episodes = torch.randperm(problem.log.episodes)[: tuning.MAX_STARTS_FACTOR * count]
         repeated = episodes.repeat(math.ceil(count / len(episodes)))
@@ -129,7 +123,7 @@ class Ensemble(Dynamics):
 
         shared, networks, replay = self.models(sides, tail)
         simulations = [rewarded(shared.with_network(each), slice(None)) for each in networks]
-        summaries = run(simulations, slice(None), starts, visits)
+        summaries = run(simulations, slice(None), starts, tuning.VISITS * (1 if self.saves_time else 2))
         few, members = starts[: count // tuning.MEMBER_ROLLOUT_DIVISOR], []
         for index in range(self.ensemble):
             own, alone = slice(index, index + 1), self._alone(index, shared, networks)

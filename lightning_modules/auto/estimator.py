@@ -134,7 +134,7 @@ class Auto(Estimator):
         is_adapted = any(name.startswith("stages.adapted.") for name in checkpoint["state_dict"])
         self.stage("adapted", AdaptedEnsemble).is_enabled = is_adapted
         has_all_stages = len(checkpoint["ope_bench"]["steps_done"]) == len(list(self.all_stages()))
-        self.stage("ensemble", Ensemble).is_thrifty = has_all_stages
+        self.stage("ensemble", Ensemble).saves_time = has_all_stages
         super().on_load_checkpoint(checkpoint)
 
     def completed(self, estimate: Estimate, policy: int, blend: Blend) -> Estimate:

@@ -3,8 +3,6 @@
 # What it spends at an effort of 1
 MEMBERS, MIN_MEMBERS = 5, 3  # a jackknife of fewer than 3 says next to nothing of its own spread
 PASSES, MAX_STEPS = 9, 3000  # of each member, less than `model` has: their mean step makes up for it
-LEAST_NARROW_STEPS = 800  # on few columns, more gained nothing
-ROLLOUT_STEPS = 100_000  # for each policy: their noise then lies below the models' error
 MIN_ROLLOUTS = 24  # so that each member's share of them still has a variance
 LARGE_LOG_ROLLOUTS = 2 / 3  # of the usual number, where the networks are wide and each step is dear
 MAX_STARTS_FACTOR = 2  # times as many rollouts, on a log of many episodes: more starts lower their error

@@ -24,7 +24,6 @@ from lightning_modules.world_models.dynamics_network import (
 
 Optimiser = Literal["soap", "adam"]
 
-LEAST_STEPS = 1200  # of a fit, unless that is over 100 passes
 CHECKS = 20  # of the held-out loss, over a fit
 HELD_OUT_ROWS = 2048  # for each member, at each check
 TOLERANCE = 0.02  # of that loss: later weights are less noisy, so they win a near tie
@@ -85,10 +84,10 @@ class Dynamics(Stage):
     def default_steps(self) -> int:
         return self.steps_for(passes=15, most=6000) * (1 if self.optimiser == "soap" else 4)
 
-    def steps_for(self, passes: float, most: int, least: int = LEAST_STEPS) -> int:
+    def steps_for(self, passes: float, most: int) -> int:
         """Return the gradient steps for this many passes over the log, and more for a small log."""
         batches = self.spec.transitions / self.batch_size
-        return math.ceil(min(max(passes * batches, min(100 * batches, least), 400), most))
+        return math.ceil(min(max(passes * batches, min(100 * batches, 1200), 400), most))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         groups = super().parameter_groups()

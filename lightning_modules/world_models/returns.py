@@ -64,9 +64,9 @@ def can_extrapolate(problem: Problem, tail: float) -> bool:
     return bool(abs(gaps.sum()) / log.episodes <= MAX_TAIL_ERROR * math.sqrt((returns**2).mean()))
 
 
-def default_rollouts(problem: Problem, steps: int | None = None) -> int:
-    """Return the number of rollouts for each policy, which together take about this many steps."""
-    steps = steps or (WIDE_ROLLOUT_STEPS if problem.spec.predicted.is_wide else ROLLOUT_STEPS)
+def default_rollouts(problem: Problem) -> int:
+    """Return the number of rollouts for each policy."""
+    steps = WIDE_ROLLOUT_STEPS if problem.spec.predicted.is_wide else ROLLOUT_STEPS
     return min(max(256, steps // rollout_length(problem)), 8192)
 
 

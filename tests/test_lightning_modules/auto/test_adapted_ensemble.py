@@ -158,9 +158,8 @@ def test_a_fit_from_before_these_stages_goes_on_as_if_it_had_not_stopped(tmp_pat
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict())
 
 
-@pytest.mark.parametrize(("is_released", "rollouts"), [(False, 60), (True, 180)])
-def test_a_checkpoint_from_before_these_stages_keeps_its_number_of_rollouts(tmp_path, is_released, rollouts):
-    """They take 100,000 steps, or 300,000 then, times the effort: here in rollouts of 38 steps."""
+@pytest.mark.parametrize(("is_released", "visits"), [(False, 2048), (True, 4096)])
+def test_a_checkpoint_from_before_these_stages_is_tested_as_it_was(tmp_path, is_released, visits):
     problem, path = Problem(drift(30), {"a": pushing(0.5)}, GAMMA), tmp_path / "auto.ckpt"
     fit(auto := Auto(effort=0.02), problem).save_checkpoint(path, weights_only=True)
     if is_released:
@@ -172,4 +171,4 @@ def test_a_checkpoint_from_before_these_stages_keeps_its_number_of_rollouts(tmp_
     loaded = Auto.load_from_checkpoint(path)
     loaded.attach(problem)
     with torch.no_grad():
-        assert len(loaded.rollouts().episodes) == rollouts
+        assert len(loaded.rollouts().summaries[0].visits.actions) == visits
