@@ -27,7 +27,7 @@ GOAL = 0.05
 MOST_STEPS = 40_000
 ENVIRONMENT = Path(__file__).parents[2] / ".venv-d3rlpy"
 
-SHORTENED = "settings.fqe.steps=1500"
+SHORTENED = "settings.fqe.steps=600"
 DEFAULTS = {"check_every": 200}
 TUNED = {  # the best of seven tries on seed 100
     "check_every": 50,
