@@ -16,7 +16,7 @@ from tests.release import make_samples as samples
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("samples/*/answers.json"))
 LEADERBOARDS = Path(__file__).parents[2] / "leaderboards"
 ACROSS_CPUS = {"rel": 1e-3, "abs": 1e-4}
-AS_RELEASED = "settings.fqe.target_steps=1"  # docs/estimators.md gives this step
+AS_RELEASED = "task_settings.small_lqg.fqe.target_steps=1"  # as docs/estimators.md advises
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
