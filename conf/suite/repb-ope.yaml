@@ -83,6 +83,6 @@ profiles:
       model: &large {width: 200, batch_size: 256, learning_rate: 0.0003, steps: 50000, settling_steps: 25000, rollouts: 200}
       repbm: *large
       repb_sde: *large
-      dr: {q: &long_q {steps: 20000, target_rate: 0.1}}
-      fqe: *long_q
+      fqe: &long_q {steps: 20000, target_rate: 0.1}
+      dr: {q: *long_q}
       dualdice: {steps: 50000}

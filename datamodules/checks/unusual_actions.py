@@ -15,9 +15,7 @@ MIN_STEPS, MAX_STEPS = 200, 8192  # that the check looks at
 STEPS_PER_FEATURE, MAX_FEATURES = 20, 256
 USUAL_QUANTILE = 0.95  # of the logged actions' surprises
 MIN_SURPRISE = math.log(20)  # an action with a twentieth of the likeliest one's density is not unusual
-UNUSUAL_SHARE = (
-    0.25  # on the tuning logs, 19 of FQE's 20 large misses had more, and a third of its good values
-)
+UNUSUAL_SHARE = 0.25  # 19 of FQE's 20 large misses on the tuning logs had more
 
 
 def unusual_action_warnings(problem: Problem) -> list[list[str]]:

@@ -131,6 +131,5 @@ class EpisodeClone(Stage):
 
 def _gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
     mean, spread = outputs.chunk(2, dim=1)
-    return mean, MIN_STD * softplus(spread / 2 - math.log(MIN_STD)).clamp(
-        max=math.log(MAX_STD / MIN_STD)
-    ).exp()
+    log_ratio = softplus(spread / 2 - math.log(MIN_STD)).clamp(max=math.log(MAX_STD / MIN_STD))
+    return mean, MIN_STD * log_ratio.exp()

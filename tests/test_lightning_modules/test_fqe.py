@@ -68,11 +68,12 @@ def test_too_little_training_is_reported():
     assert found(row)["undertrained"]["steps"] == 20
 
 
-def test_a_policys_estimate_does_not_depend_on_its_company():
-    alone = value("fqe", drift(20), pushing(0.5), settings={"steps": 30})
-    assert values("fqe", drift(20), [pushing(-1.0), pushing(0.5)], settings={"steps": 30})[
-        1
-    ] == pytest.approx(alone, 1e-3)
+@pytest.mark.parametrize(("target_steps", "error"), [(1, 1e-4), (8, 1e-3)])  # SOAP magnifies rounding
+def test_a_policys_estimate_does_not_depend_on_its_company(target_steps, error):
+    settings = {"steps": 30, "target_steps": target_steps}
+    alone = value("fqe", drift(20), pushing(0.5), settings=settings)
+    _, in_company = values("fqe", drift(20), [pushing(-1.0), pushing(0.5)], settings=settings)
+    assert in_company == pytest.approx(alone, error)
 
 
 def test_rare_endings_tell_values_apart():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from lightning_modules import FQE, WDR, Estimator, Model
+from lightning_modules import FQE, WDR, Auto, Estimator, Model
 from lightning_modules.stage import Stage
 from lightning_modules.world_models.endings import Endings
 from ope_bench.fitting.first_release import counted_fields
@@ -26,11 +26,14 @@ class Mine(FQE):
 
 
 @pytest.mark.parametrize(("name", "settings", "released"), RELEASED)
-def test_an_estimator_has_the_first_releases_hash(name, settings, released):
+def test_an_estimator_has_the_first_releases_hash(name, settings, released, monkeypatch):
     as_released = {"auto": {}, "repb_sde": {"alpha": 0.01}, "fqe": {"target_steps": 1}}  # have new results
     assert (identity(make(name, settings, Estimator)) == released) != (name in as_released)
-    if name != "auto":
-        assert identity(make(name, as_released.get(name, {}) | settings, Estimator)) == released
+    monkeypatch.setattr(Auto, "version", 1)
+    estimator = make(name, as_released.get(name, {}) | settings, Estimator)
+    if name == "auto":
+        estimator.stages["wdr"] = WDR.from_settings({})
+    assert identity(estimator) == released
 
 
 def test_so_has_a_users_own(tmp_path):
