@@ -190,6 +190,8 @@ class Problem(LightningDataModule):
             return self._many_choices(policy_starts.to(starts.device, self.data.policy_observations.dtype))
         if not self.data.has_policy_stream:
             return self._many_choices(starts)
+        if self.states.of_images and self.states.logged.policy_observations is None:
+            return self._many_choices(self.states.of_images.observe(starts))
         if not torch.equal(starts, self.data.starts):
             raise InputError(
                 "The policies read a second stream, which is not known here. Give it as policy_starts."

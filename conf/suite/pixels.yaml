@@ -1,6 +1,6 @@
-# BCRL's experiments: four of dm_control's tasks from pixels
+# Four of dm_control's tasks from pixels, on a poor policy's log, with and without the targets' own episodes
 tasks: [finger_turn_hard, cheetah_run, quadruped_walk, humanoid_stand]
-datasets: [noisy, logger, mixed-best, mixed-good, mixed-fair, mixed-poor]
+datasets: [logger, mixed-best, mixed-good, mixed-fair, mixed-poor]
 later_mse: true
 ending_rules: false  # nothing ends, and a rule would make dreamer decode every frame
 estimators:
@@ -88,17 +88,21 @@ profiles:
         target_rate: null
         double_sampling: false
         shared_trunk: false
+        stabilise: false
         images: {encoder: drqv2, size: 50, batch_size: 4096, learning_rate: 0.0003, shift: 0}
       curl:
         steps: 240000
+        stabilise: false
         learning_rate: 0.001
         images: {encoder: drqv2, size: 50, batch_size: 512, learning_rate: 0.001}
       spr:
         steps: 120000
+        stabilise: false
         learning_rate: 0.0001
         target_rate: 1
         images: {encoder: drqv2, size: 50, batch_size: 512, learning_rate: 0.0001}
       random_features:
+        stabilise: false
         images: {encoder: drqv2, size: 50}
       fqe: &on_drqv2
         steps: 100000

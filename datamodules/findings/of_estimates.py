@@ -112,6 +112,11 @@ KINDS = {
         "LSPE's spectral radius is {radius:.4f}, so errors grow with each iteration: after {iterations:,} "
         "the value was {value:.3e}. The log may not cover this policy.",
     ),
+    "lspe_stabilised": Kind(
+        "severe",
+        "LSPE diverged, with a spectral radius of {radius:.4f}, until it got a ridge of {ridge:.2g}. That "
+        "pulls the value towards the log's own. The log may not cover this policy.",
+    ),
     "few_effective_transitions": Kind(
         "severe",
         "The log may not cover this policy: LSPE's effective sample size is {effective:.1f} of "

@@ -4,26 +4,36 @@ import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from datamodules.images.frame_store import FrameStore
-
 BLOCK_BYTES = 2**24  # of images, read or written at a time
+
+
+class Pixels(Protocol):
+    """Frames that are not all in memory, as in a `FrameStore`."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def digest(self) -> bytes: ...
+
+    def take(self, numbers: np.ndarray, axis: int = 0) -> np.ndarray: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Frames:
     """Stands in for a uint8 array (rows, channels, height, width). Indexing its rows gives an array."""
 
-    pixels: FrameStore | np.ndarray  # (frames, a frame's channels, height, width)
+    pixels: Pixels | np.ndarray  # (frames, a frame's channels, height, width)
     numbers: np.ndarray  # (rows, stack): each row's frames, oldest first
 
     dtype = np.dtype(np.uint8)
 
     @classmethod
-    def of(cls, pixels: FrameStore | np.ndarray) -> "Frames":
+    def of(cls, pixels: Pixels | np.ndarray) -> "Frames":
         """Return a row for each frame."""
         return cls(pixels, np.arange(pixels.shape[0])[:, None])
 
@@ -49,7 +59,7 @@ class Frames:
         hasher = hashlib.sha256(repr(self.shape).encode())
         hasher.update(np.ascontiguousarray(self.numbers).data)
         pixels = self.pixels
-        hasher.update(pixels.digest if isinstance(pixels, FrameStore) else np.ascontiguousarray(pixels).data)
+        hasher.update(np.ascontiguousarray(pixels).data if isinstance(pixels, np.ndarray) else pixels.digest)
         return hasher.digest()
 
     def blocks(self) -> Iterator[np.ndarray]:

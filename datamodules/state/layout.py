@@ -18,6 +18,7 @@ from datamodules.policies.candidate import Candidate, PolicyInputs
 from datamodules.spaces import Discrete
 from datamodules.spec import Spec
 from datamodules.state.history import History, HistoryColumns
+from datamodules.state.image_history import ImageHistory
 from datamodules.state.replay import replay
 
 NOT_FINITE = torch.tensor([0, math.nan, math.inf, -math.inf])  # by the code that stands for each in a state
@@ -33,6 +34,7 @@ class StateLayout:
     5. the memory of each policy that has one, so that every policy is a function of the state.
 
     A world model predicts 1 to 3 from 1 to 4. Where there is nothing to add, the state is the observation.
+    Images take only a history, as `ImageHistory` adds it.
 
     Attributes:
         logged: The log as it was given.
@@ -69,6 +71,9 @@ class StateLayout:
             self.observation_dtype = torch.tensor(flat[:1]).dtype
             self.typical = _typical_values(torch.tensor(flat), self.blank_columns).to(self.dtype)
         self.log = log if self.is_trivial else self._log_of_states()
+        self.of_images = ImageHistory(log, history.depth) if log.has_images and history.depth else None
+        if self.of_images:
+            self.log = self.of_images.log
 
     def spec(
         self,
@@ -126,7 +131,7 @@ class StateLayout:
     def first(self, observations: Tensor, allowed: Tensor | None = None) -> Tensor:
         """Return the states where episodes start with these observations."""
         if self.is_trivial:
-            return observations
+            return self.of_images.first(observations) if self.of_images else observations
         seen = self.seen(observations, self.typical.to(observations.device)[None])
         allowed = (
             seen.new_ones(len(seen), self.observed_size - self.seen_size) if allowed is None else allowed
@@ -165,7 +170,7 @@ class StateLayout:
 
     def as_logged(self, states: Tensor) -> Tensor:
         """Return the observations for a user's function: a copy on the CPU, with the log's own numbers."""
-        return torch.tensor(self.logged.restored(self.observe(states).cpu().numpy()))
+        return torch.tensor(self.logged.restored((self.of_images or self).observe(states).cpu().numpy()))
 
     def describe(self) -> dict[str, Any]:
         """Return what the state adds to the observation, for a report."""
@@ -186,7 +191,7 @@ class StateLayout:
         """The first column of each earlier change of the observation that the history holds."""
         clock, window = self.history_columns.sizes[:2]
         first = self.observed_size + clock
-        return range(first, first + window, self.seen_size)
+        return range(first, first + window, self.seen_size or 1)
 
     def allowed(self, states: Tensor) -> Tensor | None:
         return None if self.logged.allowed is None else states[:, self.seen_size : self.observed_size] > 0.5

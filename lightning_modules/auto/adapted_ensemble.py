@@ -13,6 +13,7 @@ from lightning_modules.auto.ensemble import Ensemble, Models, predicts_for_polic
 from lightning_modules.auto.episode_clone import EpisodeClone
 from lightning_modules.auto.matching import Neighbours
 from lightning_modules.auto.replay import Replayer, best_level
+from lightning_modules.nn.encoders import has_images
 from lightning_modules.nn.soap import Soap, preconditioned
 from lightning_modules.world_models.denoising import DenoisingNetwork
 from lightning_modules.world_models.dynamics_network import DynamicsNetwork
@@ -25,6 +26,8 @@ class AdaptedEnsemble(Ensemble):
     """Denoising networks, whose level is set by replaying the log, and which then train on for each policy.
 
     That last training is on the logged steps nearest to the policy's own, and is not kept in a checkpoint.
+    A state learned from images gets a fixed level and no such training, which gained nothing there. Its
+    replay would test nothing, as the episodes' clone misses whatever the state misses.
     """
 
     added_later = 2
@@ -47,8 +50,12 @@ class AdaptedEnsemble(Ensemble):
 
     @property
     def applies(self) -> bool:
-        """Whether the observations are wide vectors. On a state learned from images it is untested."""
-        return self.is_enabled and self.spec.predicted.is_wide and predicts_for_policies(self._given_spec)
+        """Whether the states are wide vectors."""
+        return self.is_enabled and self.spec.predicted.is_wide and predicts_for_policies(self.spec)
+
+    @property
+    def adapts(self) -> bool:
+        return self.applies and not has_images(self._given_spec)
 
     @property
     def tail(self) -> float:
@@ -56,12 +63,15 @@ class AdaptedEnsemble(Ensemble):
 
     def build(self) -> None:
         clone = self.stage("clone", EpisodeClone)
-        self.is_needed = clone.is_needed = self.applies
-        if self.applies:
+        self.is_needed, clone.is_needed = self.applies, self.adapts
+        if self.adapts:
             clone.build_networks()
+        if self.applies:
             super().build()
         elif hasattr(self, "model"):  # `setup` built them, and then a checkpoint disabled it
-            del self.model, self.best, self.best_at_rewards, clone.mlp, clone.codes, clone.best, clone.lowest
+            del self.model, self.best, self.best_at_rewards
+        if not self.adapts and hasattr(clone, "mlp"):
+            del clone.mlp, clone.codes, clone.best, clone.lowest
 
     def loss(self, batch: Batch) -> Tensor:
         return self._loss_of(self.model, batch)
@@ -73,6 +83,9 @@ class AdaptedEnsemble(Ensemble):
         def simulation_at(level: float) -> Simulation:
             return Simulation(self._copy(level), self.reward_model(), sides, self.problem)
 
+        if not self.adapts:
+            shared = simulation_at(tuning.LEARNED_STATE_LEVEL)
+            return Models(shared, [shared.model] * len(self.spec.policies))
         replay, plain = Replayer(self.stage("clone", EpisodeClone), tail), simulation_at(0.0)
         level = best_level(replay(plain), replay(simulation_at(1.0)))
         shared = simulation_at(level) if level else plain

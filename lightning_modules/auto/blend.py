@@ -98,13 +98,17 @@ def with_model(rollouts: Rollouts, fqe: FQE) -> Blend:
 
 
 def with_clones(blend: Blend, latent: LatentState) -> Blend:
-    """Widen by what a state from images misses, which the refits share. The clones' errors show it."""
-    problem = latent.problem
-    at_stake = (
-        blend.answer.values - logger_returns(problem, tuning.LATE_STEPS).mean()
-    ).abs() + problem.spec.returns_to_go.std
-    amounts = tuning.CLONE_ERROR * latent.gaps() * at_stake
-    return replace(blend, answer=blend.answer.widened(amounts, "clones", problem.seed))
+    """Widen by what a state from images misses, which the refits and the tests share.
+
+    It shows in the clones' errors, and in the gap between the model and Q.
+    """
+    problem, answer = latent.problem, blend.answer
+    from_logger = answer.values - logger_returns(problem, tuning.LATE_STEPS).mean()
+    at_stake = from_logger.abs() + problem.spec.returns_to_go.std
+    of_state = (tuning.MIN_STATE_ERROR + tuning.CLONE_ERROR * latent.gaps()) * at_stake
+    gap = (blend.components["model"].values - blend.q.values).nan_to_num(nan=0.0)
+    amounts = of_state.hypot(tuning.STATE_GAP_SHARE * gap)
+    return replace(blend, answer=answer.widened(amounts, "clones", problem.seed))
 
 
 def without_model(fqe: FQE, bcrl: BCRL) -> Blend:

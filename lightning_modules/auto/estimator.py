@@ -88,6 +88,7 @@ class Auto(Estimator):
         for stage in (*SideModels.of(self), self.ensemble):
             stage.is_needed = self.has_model
         bcrl.is_needed = not (self.has_model or self.q.is_exact)
+        bcrl.stabilise = False  # pulled to the log's value, it could agree with a Q that errs the same way
         self.stage("wdr", WDR).stage("logger", Stage).is_needed = False  # only logged probabilities count
         for part in (LatentState.of(self).encoder, self.q, bcrl) if self.effort != 1 else ():
             part.steps = part.hparams["steps"] = math.ceil(self.effort * part.default_steps()) or None

@@ -51,7 +51,12 @@ COVERED_UP_TO = 0.2  # with this share of uncovered steps, Q is no check on the 
 UNCOVERED_REWARD_ERROR = 0.25  # of the rewards' scale for an uncovered step; one out of range has all of it
 REMOTE_ERROR = 0.15  # of the values' scale, for each unit of remoteness: the models' spread can miss that
 UNKNOWN_SHARE = 0.5  # of a value or reward is at stake where an ending or a second method is unknown
-CLONE_ERROR = 0.5  # of a value's distance from the logger's, for each unit by which the policy's clone strays
+
+# On a state that is learned from images
+LEARNED_STATE_LEVEL = 0.5  # of denoising, as the encoder adds noise: with none, values ran too high
+MIN_STATE_ERROR = 0.05  # of a value's distance from the logger's: even exact clones leave the state's faults
+CLONE_ERROR = 0.25  # of that distance again, for each unit by which the policy's clone strays
+STATE_GAP_SHARE = 0.5  # of the gap between the model and Q counts against the answer: both read that state
 
 # Importance weights
 WEIGHT_SIGMAS = 2.5  # they overrule a fit only beyond this much of their noise, which has heavy tails

@@ -58,6 +58,8 @@ class StateEncoder(Stage):
         spec, size = self.spec, self.size
         self.depends_on_policies = self.is_used
         if not self.is_used:
+            if hasattr(self, "frame"):  # `setup` built them, and then a checkpoint disabled it
+                del self.frame, self.mix, self.mean, self.std, self.change, self.facts
             return
         step = step_size(spec)
         self.frame = FrameEncoder(spec, FRAME_SIZE)

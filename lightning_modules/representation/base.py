@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from lightning_modules.estimators.image_stage import ImageStage
 from lightning_modules.ranks import share_of_rank, sum_over_ranks
 from lightning_modules.representation.lspe import Solution, Statistics, solve
 from lightning_modules.representation.networks import ProductFeatures, StateActionFeatures
+from lightning_modules.representation.ridge import stabilised
 from lightning_modules.stage import require
 
 VECTOR_SIZE = 64  # of the features of a vector observation
@@ -33,6 +35,7 @@ class LSPE(ImageStage, Estimator):
         iterations: Of LSPE. By default 1,000, or more for a discount above 0.99. A horizon takes its place.
         cutoff: LSPE leaves out the directions where Σ is below this share of its largest eigenvalue.
         theta_bound: On ‖θ‖, in the log's reward units.
+        stabilise: Where LSPE diverges, and there is no horizon, add a ridge penalty and a warning.
     """
 
     progress_checks = 4
@@ -46,12 +49,14 @@ class LSPE(ImageStage, Estimator):
         cutoff: float,
         theta_bound: float | None,
         images: dict[str, Any] | None,
+        stabilise: bool = True,
     ) -> None:
         super().__init__(steps, batch_size, learning_rate, images)
         require(iterations is None or iterations >= 1, "iterations", iterations, "1 or more")
         require(0 < cutoff < 1, "cutoff", cutoff, "a number in (0, 1)")
         require(theta_bound is None or theta_bound > 0, "theta_bound", theta_bound, "a number above 0")
-        self.iterations, self.cutoff, self.theta_bound = iterations, cutoff, theta_bound
+        self.iterations, self.cutoff = iterations, cutoff
+        self.theta_bound, self.stabilise = theta_bound, stabilise
 
     def network(self) -> StateActionFeatures:
         return ProductFeatures(self.spec, self.images, self.images.size if self.sees_images else VECTOR_SIZE)
@@ -101,7 +106,12 @@ class LSPE(ImageStage, Estimator):
             starts = torch.stack([chunk.sum(dim=1) for chunk in chunks]).sum(dim=0) / problem.log.episodes
             enough = min(max(1000, round(10 * spec.effective_horizon)), MAX_ITERATIONS)
             means, iterations = self._statistics(across_ranks), spec.horizon or self.iterations or enough
-            self._solved = state, solve(means, starts, spec.gamma, iterations, self.cutoff, self.theta_bound)
+            settings = {"iterations": iterations, "cutoff": self.cutoff, "bound": self.theta_bound}
+            solver = partial(solve, starts=starts, gamma=spec.gamma, **settings)
+            solution = solver(means)
+            if self.stabilise and not spec.horizon:
+                solution = stabilised(solver, means, spec.gamma, solution)
+            self._solved = state, solution
         return self._solved[1]
 
     def _statistics(self, across_ranks: bool) -> Statistics:
@@ -152,7 +162,7 @@ class LSPE(ImageStage, Estimator):
 
     def _diverged(self, solution: Solution) -> Tensor:
         radius, horizon = solution.spectral_radius, self.spec.horizon
-        return ~(radius ** (horizon - 1) < MAX_GROWTH if horizon else radius < 1)
+        return ~(radius ** (horizon - 1) < MAX_GROWTH if horizon else radius < 1) & (solution.ridges == 0)
 
     def thin_sample(self, policy: int) -> list[str]:
         """Return a warning if the value rests on few of the log's transitions."""
@@ -168,6 +178,8 @@ class LSPE(ImageStage, Estimator):
             return [Finding("features_not_finite")]
         if self._diverged(solution)[policy]:
             return [Finding("lspe_unstable", radius=radius, iterations=len(values), value=values[-1])]
+        if ridge := solution.ridges[policy].item():
+            return [Finding("lspe_stabilised", radius=radius, ridge=ridge), *of_actions]
         warnings = self.thin_sample(policy) + of_actions
         if self.theta_bound and solution.weights[policy].norm() > 0.999 * self.theta_bound:
             warnings.append(Finding("theta_at_bound"))

@@ -46,6 +46,7 @@ class BCRL(LSPE):
         cutoff: LSPE leaves out the directions where Σ is below this share of its largest eigenvalue.
         theta_bound: On ‖θ‖, in the log's reward units.
         images: The fields of `ImageSettings`, for a log of images.
+        stabilise: Where LSPE diverges, and there is no horizon, add a ridge penalty and a warning.
     """
 
     image_batch_size = 128
@@ -68,8 +69,9 @@ class BCRL(LSPE):
         cutoff: float = 1e-9,
         theta_bound: float | None = None,
         images: dict[str, Any] | None = None,
+        stabilise: bool = True,
     ) -> None:
-        super().__init__(steps, batch_size, learning_rate, iterations, cutoff, theta_bound, images)
+        super().__init__(steps, batch_size, learning_rate, iterations, cutoff, theta_bound, images, stabilise)
         require(min(widths, default=0) >= 1, "widths", widths, "one or more widths, each 1 or more")
         require(completeness_weight >= 0, "completeness_weight", completeness_weight, "0 or more")
         require(logdet_weight >= 0, "logdet_weight", logdet_weight, "0 or more")

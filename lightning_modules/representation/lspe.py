@@ -41,6 +41,9 @@ class Solution:
     spectral_radius: Tensor  # (policies,) of γ·Σ⁺C: from 1 up the iteration diverges
     weights: Tensor  # (policies, width): the last θ
     effective_share: Tensor  # (policies,): the last value's effective sample size, over the transitions
+    ridges: (
+        Tensor  # (policies,): above 0 where the values and weights come from a ridge that stops divergence
+    )
 
 
 def solve(
@@ -84,6 +87,7 @@ def solve(
         radius.where(is_finite, math.nan),
         (basis @ weights)[..., 0],
         share,
+        torch.zeros_like(radius),
     )
 
 

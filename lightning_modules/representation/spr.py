@@ -31,6 +31,7 @@ class SPR(SelfSupervised):
         cutoff: LSPE leaves out the directions where Σ is below this share of its largest eigenvalue.
         theta_bound: On ‖θ‖, in the log's reward units.
         images: The fields of `ImageSettings`, for a log of images.
+        stabilise: Where LSPE diverges, and there is no horizon, add a ridge penalty and a warning.
     """
 
     def __init__(
@@ -46,8 +47,9 @@ class SPR(SelfSupervised):
         cutoff: float = 1e-9,
         theta_bound: float | None = None,
         images: dict[str, Any] | None = None,
+        stabilise: bool = True,
     ) -> None:
-        lspe_settings = (steps, batch_size, learning_rate, iterations, cutoff, theta_bound, images)
+        lspe_settings = (steps, batch_size, learning_rate, iterations, cutoff, theta_bound, images, stabilise)
         super().__init__(target_rate, reward_weight, noise, *lspe_settings)
         require(lookahead >= 1, "lookahead", lookahead, "1 or more")
         self.save_hyperparameters()

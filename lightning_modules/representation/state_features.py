@@ -24,6 +24,7 @@ class RandomFeatures(LSPE):
         cutoff: LSPE leaves out the directions where Σ is below this share of its largest eigenvalue.
         theta_bound: On ‖θ‖, in the log's reward units.
         images: The fields of `ImageSettings`, for a log of images.
+        stabilise: Where LSPE diverges, and there is no horizon, add a ridge penalty and a warning.
     """
 
     def __init__(
@@ -32,8 +33,9 @@ class RandomFeatures(LSPE):
         cutoff: float = 1e-9,
         theta_bound: float | None = None,
         images: dict[str, Any] | None = None,
+        stabilise: bool = True,
     ) -> None:
-        super().__init__(None, 256, 1e-3, iterations, cutoff, theta_bound, images)
+        super().__init__(None, 256, 1e-3, iterations, cutoff, theta_bound, images, stabilise)
         self.save_hyperparameters()
 
     def default_steps(self) -> int:

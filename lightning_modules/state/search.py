@@ -32,13 +32,14 @@ ENDINGS_MARGIN = 0.05  # more progress for the ending on a deterministic log: ra
 PROGRESS_NOISE = 0.05  # the progress that a converged baseline shows by chance
 LONG_WINDOW = 4
 IMPLAUSIBLE = 1e-6  # the chance that the longest episodes all end together by coincidence
+FIXED = {"observation": History(), "history": History(observations=3, actions=3, rewards=3)}  # with no test
 
 
 def history_for(state: str, log: Log, seed: int) -> History:
     """Return the history that the setting `state` asks for."""
-    if state not in ("auto", "observation"):
-        raise InputError(f"state is {state!r}. Give auto or observation.")
-    return find_history(log, seed) if state == "auto" else History()
+    if state not in ("auto", *FIXED):
+        raise InputError(f"state is {state!r}. Give auto, observation or history.")
+    return find_history(log, seed) if state == "auto" else FIXED[state]
 
 
 def find_history(log: Log, seed: int = 0) -> History:

@@ -72,7 +72,7 @@ def evaluate(
         out: A folder for report.json, report.html and checkpoints, which the same call goes on from.
         cache: Keep the fits that do not depend on the policies in `$OPE_BENCH_CACHE/fits`, and reuse them.
         state: With "auto", a test on the log decides how much of the past the estimators see. With
-            "observation" they see none.
+            "observation" they see none, and with "history" the last 3 steps.
         reward_range: The lowest and the highest reward that can occur, or None for an open end.
         reward: For model-based estimators: from observations, actions and next observations to rewards.
         by: Columns whose groups of episodes get values of their own. By default those that the log holds.

@@ -24,7 +24,7 @@ class Topic:
 
 _CURVES = (
     "Lines are means over seeds, and bands span the seeds. The table gives the last iteration's error and "
-    "the largest spectral radius; from 1 up, LSPE diverges."
+    "the largest spectral radius; from 1 up, LSPE diverges unless a ridge stops it."
 )
 ERROR = Topic("error", "Error by task", "Normalised error", "The mean absolute error over the spread.")
 SPEARMAN = Topic("spearman", "Ranking of the targets", "Spearman", "The rank correlation with the truth.")

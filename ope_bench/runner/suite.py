@@ -17,7 +17,7 @@ from ope_bench.runner.sweep import add_points
 
 EXPERIMENTS = {"values": "ope_bench.runner.values", "offline-rl": "ope_bench.offline.experiment"}
 LAUNCHERS = ("local", "slurm")
-STATES = ("observation", "auto", "simulator")
+STATES = ("observation", "auto", "history", "simulator")
 PROFILES = ("cpu", "paper")
 
 
@@ -72,7 +72,7 @@ class Suite:
         launcher: `local`, or `slurm` with the keys under `slurm`.
         timeout: Seconds after which a cell counts as hung.
         state: With `auto`, a test on each log decides how much of its past the estimators see. With
-            `simulator`, they see the state behind its images.
+            `history`, they see the last 3 steps. With `simulator`, they see the state behind its images.
         states: By estimator, another `state`.
         sweep: By estimator and setting, the values to try. The best combination is then run on `seeds`.
         tuning_seeds: The seeds on which a sweep chooses.

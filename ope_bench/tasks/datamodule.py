@@ -24,7 +24,8 @@ class TaskDataModule(Problem):
         policies: The targets to evaluate. By default, all that the dataset is for.
         ending_rule: Whether model-based estimators are given the task's ending rule.
         state: With `auto`, a test on the log decides how much of the past the estimators see. With
-            `simulator`, they see the state behind a log's images, which shows what their vision costs.
+            `history`, they see the last 3 steps. With `simulator`, they see the state behind a log's images,
+            which shows what their vision costs.
     """
 
     def __init__(
@@ -55,7 +56,7 @@ class TaskDataModule(Problem):
             if log.policy_observations is None:
                 raise InputError(
                     f"state is 'simulator', but the log of {task.name} has no state behind its observations. "
-                    "Give auto or observation."
+                    "Give auto, observation or history."
                 )
             log = replace(log.as_policies_see(), policy_observations=None)
         history = history_for("observation" if state == "simulator" else state, log, seed)

@@ -111,6 +111,8 @@ class Scoring(Callback):
         """Return each policy's mean squared error over later states of its own episodes. ∞ if it diverged."""
         if type(estimator).values_from is Estimator.values_from:  # spares the rollouts
             return {}
+        if estimator.given_problem.states.of_images:  # the later states come with no history
+            return {}
         errors = {estimate.policy: math.inf for estimate in estimates if estimate.status == "diverged"}
         rows = {estimate.policy: row for row, estimate in enumerate(estimates) if estimate.value is not None}
         if not rows:

@@ -192,6 +192,17 @@ def test_a_shift_that_can_leave_nothing_of_an_image_is_refused():
         FQE(images={"shift": 12}).attach(Problem(noise_log((9, 12)), {"a": steady}, GAMMA))
 
 
+@pytest.mark.parametrize(("state", "truth"), [("history", 1.5), ("observation", 1.25)])
+def test_a_history_shows_what_a_blank_screen_hides(state, truth, tmp_path):
+    """Each reward is the action before its own. With no history, every step seems to earn the log's mean."""
+    actions = np.random.default_rng(0).integers(2, size=(40, 50))
+    rewards, blank = np.pad(actions, ((0, 0), (1, 0)))[:, :-1], np.zeros((actions.size, 8, 8), np.uint8)
+    episodes = np.full(40, 50), np.zeros(40, bool)
+    log = Log.from_steps(blank, actions.ravel(), rewards.ravel() * 1.0, *episodes, next_observations=blank)
+    (row,) = rows("fqe", log, [leaning(1.0)], GAMMA, {"steps": 300}, state=state, out=tmp_path)
+    assert row.value == pytest.approx(truth, abs=0.1)
+
+
 def test_a_dot_on_a_screen():
     with mock.patch("benchmarks.dot.ROLLOUTS", 400):
         known = dot(101)

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
+from datamodules.images.frames import stacked_frames
 from datamodules.problem import Problem
-from lightning_modules.latent.frames import frame_shape
 from lightning_modules.questions.forecasts import Forecast
 from ope_bench.pages.blocks import Block, Charts, Image, Section, Text
 from ope_bench.pages.charts import Axis, Chart
@@ -31,13 +31,14 @@ def images_section(problem: Problem, forecasts: Sequence[Forecast]) -> Section:
 
 
 def _frames(problem: Problem) -> Figure:
-    log, longest = problem.log, problem.log.lengths.argmax()
+    log, longest = problem.states.logged, problem.log.lengths.argmax()
     times = np.unique(np.linspace(0, log.lengths[longest] - 1, FRAMES).astype(int))
     images = log.observations[log.rows[log.first_steps[longest] + times]]
     figure, _ = panel_grid([f"Step {time}" for time in times], dpi=100, max_columns=FRAMES, fontsize=9)
     figure.set_size_inches(1.5 * len(times), 1.7)
+    stack = stacked_frames(log.observations, log.rows[log.step_has_next])
     for axes, image in zip(figure.axes, images, strict=True):
-        frame = image.reshape(-1, *frame_shape(problem.spec))[-1]
+        frame = image.reshape(stack, -1, *image.shape[-2:])[-1]
         shown = frame[-1] if len(frame) % 3 else frame[-3:].transpose(1, 2, 0)
         axes.imshow(shown, cmap="gray", vmin=0, vmax=255, interpolation="nearest")
         axes.set_axis_off()

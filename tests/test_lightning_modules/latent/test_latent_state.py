@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch import Trainer
 from torch.distributions import Categorical, Normal
 
 import ope_bench
@@ -197,6 +198,8 @@ def test_autos_checkpoint_from_before_the_latent_state_keeps_to_the_pixels(tmp_p
     loaded = Auto.load_from_checkpoint(path, weights_only=True)
     loaded.attach(problem)
     assert loaded.estimate() == estimator.estimate()
+    trainer = Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
+    assert trainer.predict(Auto(0.01), problem, ckpt_path=path) == [estimator.estimate()]
 
 
 def test_another_encoder_gets_dynamics_of_its_own(tmp_path):

@@ -107,6 +107,39 @@ def test_divergence_is_reported_even_if_the_value_looks_fine(settings):
     assert estimator.values_from(estimator.problem.data.starts).isnan().all()
 
 
+class Stretching(Doubling):
+    """φ is the observation and a constant."""
+
+    def network(self):
+        phi = super().network()
+        phi.expected = lambda states, choices: torch.nn.functional.pad(states, (0, 1), value=1.0)
+        return phi
+
+
+def stretching(stabilise, factor):
+    """Each step multiplies the observation by `factor`, and earns 1 plus the observation."""
+    estimator = Stretching(stabilise=stabilise)
+    log = episodes([[[1.0], [factor]], [[-1.0], [-factor]]], [[0], [0]], [[2.0], [0.0]])
+    estimator.attach(Problem(log, {"a": always(0)}, GAMMA))
+    return estimator
+
+
+def test_a_ridge_stops_divergence_and_spares_the_mean_reward():
+    assert stretching(False, 2.0).estimate()[0].status == "diverged"
+    (estimate,) = (estimator := stretching(True, 2.0)).estimate()
+    assert estimate.value == pytest.approx(10)
+    numbers = found(estimate)["lspe_stabilised"]
+    assert numbers["radius"] == pytest.approx(1.8)
+    assert 1 <= numbers["ridge"] < 2  # the radius is 1.8 / (1 + ridge), and must fall to about 0.9
+    assert estimator.solution().spectrum.tolist() == [pytest.approx([1, 1])]
+
+
+def test_an_iteration_that_converges_gets_no_ridge():
+    estimator = stretching(True, 1.05)
+    assert "lspe_stabilised" not in found(estimator.estimate()[0])
+    assert estimator.values_from(torch.ones(1, 1)).item() == pytest.approx(10 + 1 / (1 - 1.05 * GAMMA))
+
+
 def test_broken_features_are_reported():
     estimator = attached(BCRL())
     torch.nn.init.constant_(estimator.phi.heads.mlp.last.bias, torch.nan)

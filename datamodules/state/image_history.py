@@ -1,0 +1,117 @@
+"""A history for images: earlier frames, and one more frame that shows the last actions and rewards.
+
+A state is then an image too, so every estimator that takes images reads it with no change.
+"""
+
+import hashlib
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from datamodules.errors import InputError
+from datamodules.images.frames import Frames, stacked_frames
+from datamodules.log import Log
+from datamodules.spaces import Discrete
+from datamodules.state.replay import replay
+
+GREY, CONTRAST = 128, 24  # a number's shade at its mean, and for each standard deviation above it
+
+
+@dataclass(frozen=True, eq=False)
+class PaintedPixels:
+    """A log's frames, and after them a frame of flat tiles for each row of `shades`."""
+
+    logged: Frames  # a row for each frame
+    shades: np.ndarray  # uint8 (rows, tiles)
+    tiles: np.ndarray  # (channels, height, width): each pixel's tile
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.logged) + len(self.shades), *self.tiles.shape)
+
+    @property
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.logged.digest + self.shades.tobytes()).digest()
+
+    def take(self, numbers: np.ndarray, axis: int = 0) -> np.ndarray:
+        frames = np.empty((*numbers.shape, *self.tiles.shape), np.uint8)
+        is_logged = numbers < len(self.logged)
+        frames[is_logged] = self.logged[numbers[is_logged]]
+        frames[~is_logged] = self.shades[numbers[~is_logged] - len(self.logged)].take(self.tiles, axis=1)
+        return frames
+
+
+class ImageHistory:
+    """Adds the last `depth` steps to each image.
+
+    Attributes:
+        log: The log of such states. Its policies still see what they saw.
+    """
+
+    def __init__(self, log: Log, depth: int) -> None:
+        images, self.image_shape = log.observations, log.observation_shape
+        if not isinstance(images, Frames):
+            images = Frames.of(images.reshape(len(images), -1, *images.shape[-2:]))
+        stack = stacked_frames(images, log.rows[log.step_has_next])
+        steps = _last_steps(log, depth)  # −1 stands for a step before the episode's start
+        earlier = [np.arange(len(images))]
+        for step in steps.T[: max(depth + 1 - stack, 0)]:
+            earlier.append(np.where(step >= 0, log.rows[step], earlier[-1]))
+        oldest = images.numbers[:, : images.numbers.shape[1] // stack]  # what leaves a stack at the next step
+        older = [oldest[rows] for rows in earlier[:0:-1]]
+
+        shades = _shades(log)
+        self.first_shades = np.tile(shades[-1], depth)
+        self.tiles = _tiles(len(self.first_shades), images.pixels.shape[1:])
+        self.frame_channels, self.repeats = oldest.shape[1] * len(self.tiles), len(older)
+        logged = Frames.of(images.pixels)
+        pixels = PaintedPixels(logged, shades[steps].reshape(len(steps), -1), self.tiles)
+        numbers = np.column_stack([*older, images.numbers, len(logged) + np.arange(len(images))])
+        seen = log.as_policies_see().observations
+        self.log = replace(log, observations=Frames(pixels, numbers), policy_observations=seen)
+
+    def first(self, images: Tensor) -> Tensor:
+        """Return the states where episodes start with these images."""
+        images = images.reshape(len(images), -1, *images.shape[-2:])
+        painted = torch.from_numpy(self.first_shades[self.tiles]).to(images).expand(len(images), -1, -1, -1)
+        return torch.cat([*[images[:, : self.frame_channels]] * self.repeats, images, painted], dim=1)
+
+    def observe(self, states: Tensor) -> Tensor:
+        """Return the images that these states were made from."""
+        images = states[:, self.frame_channels * self.repeats : -len(self.tiles)]
+        return images.reshape(len(states), *self.image_shape)
+
+
+def _last_steps(log: Log, depth: int) -> np.ndarray:
+    """Return (observations, depth): the steps that led to each, newest first."""
+
+    def advance(earlier: Tensor, steps: Tensor, _: Tensor) -> Tensor:
+        return torch.cat([steps[:, None], earlier[:, :-1]], dim=1)
+
+    return replay(log, lambda rows: torch.full((len(rows), depth), -1), advance).numpy()
+
+
+def _shades(log: Log) -> np.ndarray:
+    """Return a row for each step's action and reward, and last a grey row that stands for no step."""
+    is_discrete = isinstance(space := log.action_space, Discrete)
+    actions = log.actions[:, None] == np.arange(space.count) if is_discrete else log.actions
+    numbers = np.column_stack([actions, log.rewards])
+    standardised = (numbers - numbers.mean(axis=0)) / numbers.std(axis=0).clip(min=1e-9)
+    shades = (GREY + CONTRAST * standardised).round().clip(0, 255).astype(np.uint8)
+    return np.vstack([shades, np.full_like(shades[:1], GREY)])
+
+
+def _tiles(count: int, shape: tuple[int, ...]) -> np.ndarray:
+    """Cut a frame into a grid of at least `count` tiles. Any spare ones repeat the first."""
+    channels, height, width = shape
+    side = math.ceil(math.sqrt(count / channels))
+    if side > min(height, width):
+        raise InputError(
+            f"Frames of {height}×{width} pixels have no room for a history of {count} numbers. "
+            "Set state=observation."
+        )
+    channel, row, column = np.indices(shape)
+    return ((channel * side + row * side // height) * side + column * side // width) % count
