@@ -36,7 +36,7 @@ class PaintedPixels:
     def digest(self) -> bytes:
         return hashlib.sha256(self.logged.digest + self.shades.tobytes()).digest()
 
-    def take(self, numbers: np.ndarray, axis: int = 0) -> np.ndarray:
+    def take(self, numbers: np.ndarray, axis: int) -> np.ndarray:
         frames = np.empty((*numbers.shape, *self.tiles.shape), np.uint8)
         is_logged = numbers < len(self.logged)
         frames[is_logged] = self.logged[numbers[is_logged]]
@@ -96,8 +96,8 @@ def _last_steps(log: Log, depth: int) -> np.ndarray:
 
 def _shades(log: Log) -> np.ndarray:
     """Return a row for each step's action and reward, and last a grey row that stands for no step."""
-    is_discrete = isinstance(space := log.action_space, Discrete)
-    actions = log.actions[:, None] == np.arange(space.count) if is_discrete else log.actions
+    space = log.action_space
+    actions = log.actions[:, None] == np.arange(space.count) if isinstance(space, Discrete) else log.actions
     numbers = np.column_stack([actions, log.rewards])
     standardised = (numbers - numbers.mean(axis=0)) / numbers.std(axis=0).clip(min=1e-9)
     shades = (GREY + CONTRAST * standardised).round().clip(0, 255).astype(np.uint8)

@@ -55,12 +55,14 @@ class StateEncoder(Stage):
         return self.applies_to(self.spec)
 
     def build(self) -> None:
-        spec, size = self.spec, self.size
         self.depends_on_policies = self.is_used
-        if not self.is_used:
-            if hasattr(self, "frame"):  # `setup` built them, and then a checkpoint disabled it
-                del self.frame, self.mix, self.mean, self.std, self.change, self.facts
-            return
+        if self.is_used:
+            self._build_networks(self.spec, self.size)
+        elif hasattr(self, "frame"):  # `setup` built them, and then a checkpoint disabled it
+            for name in ("frame", "mix", "mean", "std", "change", "facts"):
+                delattr(self, name)
+
+    def _build_networks(self, spec: Spec, size: int) -> None:
         step = step_size(spec)
         self.frame = FrameEncoder(spec, FRAME_SIZE)
         self.mix = StackedMlp(1, [frames_in_past(spec) * FRAME_SIZE + STEPS * step, 2 * WIDTH, size], silu)

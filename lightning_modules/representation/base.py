@@ -106,9 +106,10 @@ class LSPE(ImageStage, Estimator):
             starts = torch.stack([chunk.sum(dim=1) for chunk in chunks]).sum(dim=0) / problem.log.episodes
             enough = min(max(1000, round(10 * spec.effective_horizon)), MAX_ITERATIONS)
             means, iterations = self._statistics(across_ranks), spec.horizon or self.iterations or enough
-            settings = {"iterations": iterations, "cutoff": self.cutoff, "bound": self.theta_bound}
-            solver = partial(solve, starts=starts, gamma=spec.gamma, **settings)
-            solution = solver(means)
+            solver = partial(
+                solve, starts=starts, gamma=spec.gamma, cutoff=self.cutoff, bound=self.theta_bound
+            )
+            solution = solver(means, iterations=iterations)
             if self.stabilise and not spec.horizon:
                 solution = stabilised(solver, means, spec.gamma, solution)
             self._solved = state, solution

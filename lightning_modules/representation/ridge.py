@@ -20,9 +20,11 @@ def stabilised(solve: Callable[..., Solution], means: Statistics, gamma: float, 
     """
     variances = means.covariance.diagonal(dim1=1, dim2=2) - means.totals[..., 0].square()
 
-    def with_ridge(ridges: Tensor, **options: int) -> Solution:
+    def with_ridge(ridges: Tensor, iterations: int) -> Solution:
         penalties = ridges.to(variances)[:, None] * variances.clamp(min=0)
-        return solve(means._replace(covariance=means.covariance + penalties.diag_embed()), **options)
+        return solve(
+            means._replace(covariance=means.covariance + penalties.diag_embed()), iterations=iterations
+        )
 
     ridges, diverges = torch.zeros_like(plain.spectral_radius), plain.spectral_radius >= 1
     for ridge in RIDGES:
@@ -33,5 +35,5 @@ def stabilised(solve: Callable[..., Solution], means: Statistics, gamma: float, 
         ridges[is_enough], diverges = ridge, diverges & ~is_enough
     if not ridges.any():
         return plain
-    solution = with_ridge(ridges)
+    solution = with_ridge(ridges, iterations=plain.values.shape[1])
     return replace(plain, values=solution.values, weights=solution.weights, ridges=ridges)
