@@ -63,12 +63,10 @@ class ImageHistory:
         oldest = images.numbers[:, : images.numbers.shape[1] // stack]  # what leaves a stack at the next step
         older = [oldest[rows] for rows in earlier[:0:-1]]
 
-        shades = _shades(log)
-        self.first_shades = np.tile(shades[-1], depth)
-        self.tiles = _tiles(len(self.first_shades), images.pixels.shape[1:])
-        self.frame_channels, self.repeats = oldest.shape[1] * len(self.tiles), len(older)
-        logged = Frames.of(images.pixels)
-        pixels = PaintedPixels(logged, shades[steps].reshape(len(steps), -1), self.tiles)
+        logged, shades = Frames.of(images.pixels), _shades(log)[steps].reshape(len(steps), -1)
+        pixels = PaintedPixels(logged, shades, _tiles(shades.shape[1], logged.shape[1:]))
+        self.painted_channels = logged.shape[1]
+        self.frame_channels, self.repeats = oldest.shape[1] * self.painted_channels, len(older)
         numbers = np.column_stack([*older, images.numbers, len(logged) + np.arange(len(images))])
         seen = log.as_policies_see().observations
         self.log = replace(log, observations=Frames(pixels, numbers), policy_observations=seen)
@@ -76,12 +74,12 @@ class ImageHistory:
     def first(self, images: Tensor) -> Tensor:
         """Return the states where episodes start with these images."""
         images = images.reshape(len(images), -1, *images.shape[-2:])
-        painted = torch.from_numpy(self.first_shades[self.tiles]).to(images).expand(len(images), -1, -1, -1)
+        painted = torch.full_like(images[:, : self.painted_channels], GREY)
         return torch.cat([*[images[:, : self.frame_channels]] * self.repeats, images, painted], dim=1)
 
     def observe(self, states: Tensor) -> Tensor:
         """Return the images that these states were made from."""
-        images = states[:, self.frame_channels * self.repeats : -len(self.tiles)]
+        images = states[:, self.frame_channels * self.repeats : -self.painted_channels]
         return images.reshape(len(states), *self.image_shape)
 
 

@@ -41,9 +41,7 @@ class Solution:
     spectral_radius: Tensor  # (policies,) of γ·Σ⁺C: from 1 up the iteration diverges
     weights: Tensor  # (policies, width): the last θ
     effective_share: Tensor  # (policies,): the last value's effective sample size, over the transitions
-    ridges: (
-        Tensor  # (policies,): above 0 where the values and weights come from a ridge that stops divergence
-    )
+    ridges: Tensor  # (policies,): above 0 where a ridge stopped divergence, and gave the values
 
 
 def solve(
