@@ -216,11 +216,13 @@ class Problem(LightningDataModule):
         """Return whether each observation ends its episode, by the ending rule."""
         assert self.termination is not None
         fix = f"It must map {len(next_observations)} next observations to as many booleans."
+        is_portable = getattr(self.termination, "is_portable", False)
         try:
-            flags = torch.as_tensor(self.termination(self.states.as_logged(next_observations)))
+            flags = torch.as_tensor(self.termination(self.states.as_logged(next_observations, is_portable)))
         except Exception as error:
             raise InputError(f"The ending rule failed: {type(error).__name__}: {error}. {fix}") from error
-        if flags.numel() != len(next_observations) or (flags != flags.bool()).any():
+        is_binary = flags.dtype == torch.bool or (flags == flags.bool()).all()
+        if flags.numel() != len(next_observations) or not is_binary:
             raise InputError(f"The ending rule gave {flags.dtype} of shape {tuple(flags.shape)}. {fix}")
         return flags.reshape(-1).bool().to(next_observations.device)
 

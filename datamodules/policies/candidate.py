@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 from torch.nn.functional import one_hot
 
+from datamodules.deferred import check, finite
 from datamodules.errors import InputError
 from datamodules.findings import Finding
 from datamodules.policies.boxed_normal import ClippedNormal
@@ -227,21 +228,16 @@ class Candidate:
                 f"Return {batch} action numbers or a Categorical, or say what it returns: add "
                 "',output=logits', ',output=probabilities' or ',output=q_values' to its source.",
             )
-        choices = self._finite(actions).reshape(batch).long()
-        wrong = (choices != actions.reshape(batch)) | (choices < 0) | (choices >= count)
-        if wrong.any():
-            raise self._misfit(
-                f"picks the action {actions.reshape(batch)[wrong][0].item():g}",
-                f"Pick from 0 to {count - 1}, or declare the log's number of actions with action_count.",
-            )
+        given = self._finite(actions).reshape(batch)
+        choices = given.long().clamp(0, count - 1)
+        fix = f"Pick from 0 to {count - 1}, or declare the log's number of actions with action_count."
+        fits = choices == given
+        check(fits, lambda: self._misfit(f"picks the action {given[~fits][0].item():g}", fix))
         return choices
 
     def _finite(self, values: Tensor) -> Tensor:
-        if not values.isfinite().all():
-            raise InputError(
-                f"Policy '{self.name}' gives NaN or infinity. Check its weights and its inputs' units."
-            )
-        return values
+        fault = f"Policy '{self.name}' gives NaN or infinity. Check its weights and its inputs' units."
+        return finite(values, lambda: InputError(fault))
 
     def _misfit(self, fault: str, fix: str) -> InputError:
         return InputError(f"Policy '{self.name}' {fault}, but the log has {self.space}. {fix}")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from datamodules.findings import Finding
+from datamodules.state.constants import constant_on
 
 
 class Trace(NamedTuple):
@@ -76,7 +77,9 @@ class HistoryColumns:
             for window, newest in zip(windows, (after - before, actions, rewards[:, None]), strict=True)
         ]
         if self.traces:
-            decays, weights, biases, low, high = (each.to(columns) for each in self.traces)
+            decays, weights, biases, low, high = (
+                constant_on(each, columns.device).to(columns) for each in self.traces
+            )
             inputs = torch.cat([after, actions, rewards[:, None]], dim=1)
             summary = (decays * summary + inputs @ weights.T + biases).clamp(low, high)
         clock = (clock[:, :1] + 1).clamp(max=self.last_step)

@@ -17,6 +17,7 @@ from datamodules.log import Log
 from datamodules.policies.candidate import Candidate, PolicyInputs
 from datamodules.spaces import Discrete
 from datamodules.spec import Spec
+from datamodules.state.constants import constant_on
 from datamodules.state.history import History, HistoryColumns
 from datamodules.state.image_history import ImageHistory
 from datamodules.state.replay import replay
@@ -162,15 +163,19 @@ class StateLayout:
         """Return the observations as the log has them, with NaN in blank cells."""
         if self.is_trivial:
             return states
-        values, columns = states[:, : self.value_size], self.blank_columns.to(states.device)
-        if len(columns):
-            is_blank = states[:, self.blank_flags] > 0.5
+        values = states[:, : self.value_size]
+        if len(self.blank_columns):
+            columns = constant_on(self.blank_columns, states.device)
+            is_blank = states[:, constant_on(self.blank_flags, states.device)] > 0.5
             values = values.index_copy(1, columns, values[:, columns].masked_fill(is_blank, math.nan))
         return values.to(self.observation_dtype).reshape(len(states), *self.logged.observation_shape)
 
-    def as_logged(self, states: Tensor) -> Tensor:
-        """Return the observations for a user's function: a copy on the CPU, with the log's own numbers."""
-        return torch.tensor(self.logged.restored((self.of_images or self).observe(states).cpu().numpy()))
+    def as_logged(self, states: Tensor, any_device: bool = False) -> Tensor:
+        """Return a copy of the observations, with the log's own numbers: on the CPU, unless `any_device`."""
+        observations = (self.of_images or self).observe(states)
+        if any_device and not any(len(feature.exact) for feature in self.logged.features):
+            return observations.clone()
+        return torch.tensor(self.logged.restored(observations.cpu().numpy()))
 
     def describe(self) -> dict[str, Any]:
         """Return what the state adds to the observation, for a report."""
@@ -202,7 +207,7 @@ class StateLayout:
             memory = states[:, self.memory_columns[policy.name]]
         if memory is not None and policy.name in self.coded:
             numbers, codes = memory.chunk(2, dim=1)
-            memory = numbers + NOT_FINITE.to(numbers)[codes.long()]
+            memory = numbers + constant_on(NOT_FINITE, numbers.device)[codes.long()]
         return PolicyInputs(self.observe(states), self.allowed(states), memory)
 
     def seen(self, observations: Tensor, before: Tensor) -> Tensor:
@@ -211,9 +216,8 @@ class StateLayout:
         if not len(self.blank_columns):
             return flat
         is_blank = flat.isnan()
-        return torch.cat(
-            [before[:, : self.value_size].where(is_blank, flat), is_blank[:, self.flagged].to(flat)], dim=1
-        )
+        flags = is_blank[:, constant_on(self.flagged, flat.device)].to(flat)
+        return torch.cat([before[:, : self.value_size].where(is_blank, flat), flags], dim=1)
 
     def _replayed_memory(self, policy: Candidate, states: Tensor, actions: Tensor, rewards: Tensor) -> Tensor:
         """Return the policy's memory at each row, as if the logged actions and rewards had been its own."""

@@ -115,7 +115,10 @@ class EpisodeClone(Stage):
         if self.spec.action_count:
             return draw_category(outputs)
         (mean, std), scale = _gaussian(outputs), self.features.action_scale
-        drawn = torch.randn_like(mean) if noise is None else noise[torch.randint(len(noise), (len(mean),))]
+        if noise is None:
+            drawn = torch.randn_like(mean)
+        else:
+            drawn = noise[torch.randint(len(noise), (len(mean),), device=noise.device)]
         return scale.clip(scale.undo(mean + std * drawn))
 
     def _at_bounds(self, actions: Tensor) -> tuple[Tensor, Tensor]:

@@ -36,8 +36,11 @@ class Constraints:
         terms = self._terms(observations[:, self.columns])
         linear, squared = self.equations.chunk(2)
         slopes = linear + 2 * terms[:, : len(linear), None] * squared
-        gram = slopes.mT @ slopes + DAMPING * torch.eye(slopes.shape[2]).to(slopes)
-        steps = slopes @ torch.linalg.solve(gram, ((terms - self.centre) @ self.equations)[..., None])
+        gram = slopes.mT @ slopes + DAMPING * torch.eye(
+            slopes.shape[2], dtype=slopes.dtype, device=slopes.device
+        )
+        gaps = ((terms - self.centre) @ self.equations)[..., None]
+        steps = slopes @ torch.linalg.solve_ex(gram, gaps).result  # `solve` waits for a GPU
         return observations.index_add(1, self.columns, (steps[..., 0] * -self.std).to(observations))
 
     def _terms(self, rows: Tensor) -> Tensor:

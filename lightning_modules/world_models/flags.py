@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, silu
 
 from datamodules.batches.transitions import Batch
+from datamodules.state.constants import constant_on
 from lightning_modules.nn.features import StepFeatures
 from lightning_modules.nn.networks import StackedMlp
 from lightning_modules.nn.soap import preconditioned
@@ -81,7 +82,7 @@ class Flags(Stage):
 
     def _inputs_for_blanks(self, states: Tensor, actions: Tensor, following: Tensor) -> Tensor:
         """Return the step's features without the next values that can be blank: those would reveal it."""
-        columns = self.problem.states.blank_columns.to(states.device)
+        columns = constant_on(self.problem.states.blank_columns, states.device)
         return self.features(states, actions, following.index_copy(1, columns, states[:, columns]))
 
     def _inputs_for_allowed(self, states: Tensor, actions: Tensor, following: Tensor) -> Tensor:

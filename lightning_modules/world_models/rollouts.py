@@ -1,6 +1,7 @@
 """The protocol of a world model, and the one loop that runs a policy in any of them."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -8,10 +9,13 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
+from datamodules.deferred import Check, deferring, settle
+
 State = Any  # a tensor, or a tuple of tensors, with a row for each rollout
 
 MIN_SURVIVAL = 1e-3  # a rollout that is less likely to be still running has ended
 MIN_THINNED_ROLLOUTS = 16
+STEPS_BETWEEN_WAITS = {"cpu": 1, "gpu": 16}  # for the device, to drop ended rollouts and to raise errors
 
 
 class Transition(NamedTuple):
@@ -60,6 +64,8 @@ def roll_out(
 ) -> Iterator[Step]:
     """Yield up to `length` steps from each row of `state`. An ending weighs a rollout down by its chance.
 
+    On a GPU, a rollout that has ended stays for a few more steps, with a weight of 0.
+
     Args:
         first_actions: Taken in place of the policy's first ones.
         thinning_discount: Whenever its power has halved, half the rollouts hand their weight to the rest.
@@ -69,9 +75,14 @@ def roll_out(
     observations, thinned_at = model.observe(state), 0
     rollouts = torch.arange(len(observations), device=observations.device)
     weights = torch.ones(len(observations), device=observations.device)
+    wait_every = STEPS_BETWEEN_WAITS["cpu" if observations.is_cpu else "gpu"]
+    checks: list[Check] = []
     for time in range(length):
-        actions = first_actions if time == 0 and first_actions is not None else policy(observations)
-        transition = model.step(state, actions)
+        with deferring(checks) if wait_every > 1 else nullcontext():
+            actions = first_actions if time == 0 and first_actions is not None else policy(observations)
+            transition = model.step(state, actions)
+        if waits := (time + 1) % wait_every == 0 or time + 1 == length:
+            settle(checks)
         survival = weights * (1 - transition.endings)
         if thinning_discount ** (time - thinned_at) < 0.5 and len(rollouts) >= 2 * MIN_THINNED_ROLLOUTS:
             survival, thinned_at = thinned(survival), time
@@ -81,7 +92,7 @@ def roll_out(
         survival = survival.masked_fill(has_ended, 0)
         yield Step(time, rollouts, weights, observations, actions, transition, survival)
         state, weights = transition.state, survival
-        if has_ended.any():
+        if waits and has_ended.any():
             if has_ended.all():
                 return
             select = partial(torch.index_select, dim=0, index=(~has_ended).nonzero()[:, 0])

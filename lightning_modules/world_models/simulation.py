@@ -5,6 +5,7 @@ import copy
 import torch
 from torch import Tensor
 
+from datamodules.deferred import finite
 from datamodules.problem import Problem
 from lightning_modules.nn.networks import draw_category
 from lightning_modules.world_models.constraints import Constraints
@@ -60,9 +61,9 @@ class Simulation(WorldModel):
     def step(self, observations: Tensor, actions: Tensor) -> Transition:
         """Draw the next observations, within the limits. The rewards are the expected ones."""
         predicted = self.model.consensus(observations, actions)
-        flat = self._draw_next(observations, predicted)
-        if not flat.isfinite().all():
-            raise FloatingPointError("The dynamics model diverged.")
+        flat = finite(
+            self._draw_next(observations, predicted), lambda: FloatingPointError("The model diverged.")
+        )
         rewards, earned = self._rewards(observations, actions, predicted), None
         limited = flat.clamp(*self.limits)
         if self.linear_rewards.holds:  # it counts only beyond the logged rewards, where the network cannot go

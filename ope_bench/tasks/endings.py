@@ -73,3 +73,5 @@ _RULES: dict[str, EndingRule] = {
     "walker2d": _walker2d,
     "ant": _ant,
 }
+for _rule in _RULES.values():
+    vars(_rule)["is_portable"] = True  # so rollouts on a GPU do not copy their states to the CPU for it

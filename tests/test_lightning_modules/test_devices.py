@@ -1,5 +1,6 @@
 """What can be checked of the GPU path without one. Torch's `meta` device has no values to give the host."""
 
+from itertools import islice
 from unittest import mock
 
 import numpy as np
@@ -15,10 +16,14 @@ from datamodules.policies.candidate import Candidate
 from datamodules.policies.network import NetworkPolicy
 from datamodules.problem import Problem
 from datamodules.spaces import Discrete
-from lightning_modules import Estimator
+from datamodules.state.history import History
+from lightning_modules import Estimator, Model
 from lightning_modules.latent.pasts import Pasts
+from lightning_modules.world_models.rollouts import STEPS_BETWEEN_WAITS, roll_out
 from ope_bench.config import conf_files
 from ope_bench.fitting.methods import make
+from ope_bench.tasks.endings import ending_rule
+from ope_bench.tasks.task import load_task
 from tests.known_problems import GAMMA, always, pushing
 
 META = torch.device("meta")
@@ -103,3 +108,40 @@ def test_rollouts_get_a_copy_of_a_policy_file_on_their_device():
     from_file, function = (Candidate("a", policy, Discrete(2)) for policy in (network, always(1)))
     assert from_file.on(META).policy.weights[0].is_meta and not network.weights[0].is_meta
     assert function.on(META) is function and from_file.on(torch.device("cpu")) is from_file
+
+
+def moved(held, done):
+    """Return it with the tensors of its networks and its other parts on the meta device."""
+    if isinstance(held, torch.Tensor):
+        return held.to(META)
+    if isinstance(held, list | tuple | dict):
+        return tree_map_only(torch.Tensor, lambda tensor: tensor.to(META), held)
+    if type(held).__module__.startswith("lightning_modules.") and id(held) not in done:
+        done.add(id(held))
+        if isinstance(held, torch.nn.Module):
+            held.to(META)
+        vars(held).update({name: moved(each, done) for name, each in vars(held).items() if name[0] != "_"})
+    return held
+
+
+@pytest.mark.parametrize("has_blanks", [False, True], ids=["plain", "with blanks and a history"])
+@pytest.mark.parametrize("has_rule", [False, True])
+@pytest.mark.parametrize("head", ["greedy", "categorical", "tanh_gaussian"])
+@torch.no_grad()
+def test_rollouts_wait_for_the_host_only_now_and_then(head, has_rule, has_blanks):
+    log = problem_of("continuous" if head == "tanh_gaussian" else "discrete").log
+    policy, history = NetworkPolicy([(torch.ones(2, 10), torch.zeros(2))], head), None
+    if has_blanks:
+        log.observations[::3, -1] = np.nan
+        policy.register_forward_pre_hook(lambda _, inputs: inputs[0].nan_to_num())
+        history = History(clock=True, observations=1, actions=1)
+    rule = ending_rule(load_task("hopper")) if has_rule else None
+    problem, estimator = Problem(log, {"a": policy}, GAMMA, rule, history=history), Model()
+    estimator.attach(problem)
+    model, starts = next(estimator.world_models()), problem.data.starts
+    estimator.to(META)
+    model, candidate = moved(model, set()), problem.candidates[0].on(META)
+    steps = roll_out(model, candidate.sample, model.start(starts.to(META)), 100)
+    next(steps)  # copies the constants
+    with OneDevice():
+        assert all(step.weights.is_meta for step in islice(steps, STEPS_BETWEEN_WAITS["gpu"] - 2))

@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 import torch
 
+from datamodules.errors import InputError
+from datamodules.policies.candidate import Candidate
 from datamodules.problem import Problem
 from datamodules.spaces import Discrete
 from lightning_modules import Transition
 from lightning_modules.world_models.returns import summarise_rollouts
-from lightning_modules.world_models.rollouts import roll_out
+from lightning_modules.world_models.rollouts import STEPS_BETWEEN_WAITS, roll_out
 from lightning_modules.world_models.table import TabularMdp, TabularModel
 from tests.known_problems import always, chain, drift, episodes, pushing, pushing_value, rows, values
 
@@ -44,8 +46,31 @@ def test_the_loop_keeps_each_row_of_a_state_with_its_rollout(stops_together, siz
     assert [step.actions[0].item() for step in steps] == [1, 0, 0]
 
 
+@pytest.fixture(params=[1, 16], ids=["as on a CPU", "as on a GPU"])
+def waiting(request, monkeypatch):
+    monkeypatch.setitem(STEPS_BETWEEN_WAITS, "cpu", request.param)
+
+
+@pytest.mark.parametrize("length", [4, 40])
+def test_a_rollout_earns_nothing_after_its_end(waiting, length):
+    model, totals = Countdown(), torch.zeros(3)
+    for step in roll_out(model, torch.zeros_like, model.start(torch.tensor([2.0, 20.0, 3.0])), length):
+        totals[step.rollouts] += step.weights * step.transition.rewards
+    assert totals.tolist() == [4, 20 * min(length, 20), 9]
+
+
+@pytest.mark.parametrize("length", [5, 40])
+@pytest.mark.parametrize("wrong", [torch.nan, 2.0, 0.5])
+def test_one_wrong_action_is_an_error_however_seldom_the_loop_waits(waiting, length, wrong):
+    policy = Candidate("a", lambda left: torch.where(left == 7, wrong, 0.0), Discrete(2))
+    with pytest.raises(InputError):
+        list(roll_out(Countdown(), policy.sample, Countdown().start(torch.tensor([10.0])), length))
+    with pytest.raises(InputError):  # and outside the loop, checks are made at once again
+        policy.sample(torch.tensor([7.0]))
+
+
 @pytest.mark.parametrize("horizon", [None, 4])
-def test_rollouts_in_a_table_agree_with_its_exact_solution(horizon):
+def test_rollouts_in_a_table_agree_with_its_exact_solution(horizon, waiting):
     """State 1 never tried action 1, state 3 was never left, and some episodes terminate."""
     rng = np.random.default_rng(0)
     states = np.concatenate([rng.integers(3, size=(200, 3)), rng.integers(4, size=(200, 1))], axis=1)
