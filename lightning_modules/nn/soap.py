@@ -20,7 +20,7 @@ State = dict[str, Any]
 class Soap(torch.optim.AdamW):
     """Rotates the stacks of matrices in groups with a true `soap`. Other weights take plain AdamW steps.
 
-    In a group with a true `single_matrices`, a matrix such as `nn.Linear`'s counts as a stack of one.
+    A group whose `rotated_axes` is 2 has its single matrices rotated instead, such as `nn.Linear`'s.
     """
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -53,8 +53,7 @@ def preconditioned(groups: list[State], weight_decay: float) -> list[State]:
 
 
 def _is_rotated(weight: Tensor, group: State) -> bool:
-    is_stack = weight.ndim == 3 or (weight.ndim == 2 and group.get("single_matrices", False))
-    return is_stack and min(weight.shape[-2:]) > 1
+    return weight.ndim == group.get("rotated_axes", 3) and min(weight.shape[-2:]) > 1
 
 
 def _stack(matrices: Tensor) -> Tensor:
@@ -62,13 +61,13 @@ def _stack(matrices: Tensor) -> Tensor:
 
 
 def _rotate(state: State, matrices: Tensor) -> Tensor:
-    matrices = state["rows"].mT @ matrices if "rows" in state else matrices
-    return matrices @ state["columns"] if "columns" in state else matrices
+    matrices = state["rows"].mT.bmm(matrices) if "rows" in state else matrices
+    return matrices.bmm(state["columns"]) if "columns" in state else matrices
 
 
 def _rotate_back(state: State, matrices: Tensor) -> Tensor:
-    matrices = state["rows"] @ matrices if "rows" in state else matrices
-    return matrices @ state["columns"].mT if "columns" in state else matrices
+    matrices = state["rows"].bmm(matrices) if "rows" in state else matrices
+    return matrices.bmm(state["columns"].mT) if "columns" in state else matrices
 
 
 def _update_eigenvectors(state: State, gradient: Tensor) -> None:
@@ -87,7 +86,7 @@ def _update_eigenvectors(state: State, gradient: Tensor) -> None:
             state[f"{side}_covariance"] = matrices @ matrices.mT
             state[side] = torch.eye(size).to(gradient).repeat(members, 1, 1)
             variances.copy_(variances.mean(dim=1, keepdim=True).expand_as(variances))
-        covariance = state[f"{side}_covariance"].lerp_(matrices @ matrices.mT, COVARIANCE_RATE)
+        covariance = state[f"{side}_covariance"].lerp_(matrices.bmm(matrices.mT), COVARIANCE_RATE)
         if refreshes:
             # Scaled, since squares of small gradients underflow; and never singular, so the basis is stable.
             scale = covariance.diagonal(dim1=1, dim2=2).amax(dim=1).clamp(min=1e-30)[:, None, None]

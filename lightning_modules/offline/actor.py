@@ -38,9 +38,10 @@ class Actor(nn.Module):
         mean, log_std = self._gaussian(observations)
         noise = torch.randn_like(mean)
         doubled = 2 * torch.addcmul(mean, log_std.exp(), noise)
-        log_slope = math.log(4) + doubled - 2 * functional.softplus(doubled)  # of tanh
-        log_density = -(noise.square() + math.log(2 * math.pi)) / 2 - log_std - log_slope
-        return torch.lerp(self.low, self.high, doubled.sigmoid()), log_density.sum(dim=1)
+        log_slope = doubled.sub(functional.softplus(doubled), alpha=2)  # of tanh, less log 4
+        surprise = (log_std + log_slope).addcmul(noise, noise, value=0.5).sum(dim=1)
+        constant = noise.shape[1] * math.log(4 * math.sqrt(2 * math.pi))
+        return torch.lerp(self.low, self.high, doubled.sigmoid()), -constant - surprise
 
     def policy(self) -> NetworkPolicy:
         if not all(weight.isfinite().all() for weight in self.parameters()):

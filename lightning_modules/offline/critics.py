@@ -22,16 +22,17 @@ class Critics(nn.Module):
         # Outputs of order 1 reach the values that the log's rewards add up to.
         self.unit = 0.1 * torch.hypot(spec.rewards.mean, spec.rewards.std).item() / (1 - gamma)
 
-    def inputs(self, observations: Tensor, actions: Tensor) -> Tensor:
-        return torch.cat([self.observation_scale(observations), self.action_scale(actions)], dim=1)
-
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, observations: Tensor, actions: Tensor) -> Tensor:
         """Return both critics' values, as (2, batch)."""
+        inputs = torch.cat([self.observation_scale(observations), self.action_scale(actions)], dim=1)
         return self.unit * self.network(inputs).squeeze(2)
 
-    def frozen(self, inputs: Tensor) -> Tensor:
-        """Return the same values, whose gradient reaches the inputs and not the weights."""
+    def lower(self, observations: Tensor, actions: Tensor) -> Tensor:
+        return self(observations, actions).min(dim=0).values
+
+    def frozen(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """Return the lower value, whose gradient reaches the actions and not the weights."""
         self.network.requires_grad_(False)
-        values = self(inputs)
+        values = self.lower(observations, actions)
         self.network.requires_grad_(True)
         return values

@@ -12,6 +12,11 @@ from lightning_modules.world_models.dynamics import Dynamics
 from lightning_modules.world_models.rollouts import Transition, WorldModel
 
 
+def disagreement(means: Tensor) -> Tensor:
+    """Return the variance of the members' means, summed over the columns."""
+    return (means - means.mean(dim=0)).square().mean(dim=0).sum(dim=-1)  # torch.var is far slower
+
+
 class EliteEnsemble(Dynamics):
     """Gaussian models on bootstrap resamples. The elites do best on a tenth of the log that none sees."""
 
@@ -36,15 +41,15 @@ class EliteEnsemble(Dynamics):
 
     def uncertainty(self, means: Tensor, deviations: Tensor) -> Tensor:
         """Return the norm of the population standard deviation of the members' means, as RepB-SDE does."""
-        return (means - means.mean(dim=0)).square().mean(dim=0).sum(dim=-1).sqrt()  # torch.std is far slower
+        return disagreement(means).sqrt()
 
 
 class PenalisedModel(WorldModel):
     """Draws each step from a random elite, and takes `penalty` × the uncertainty off its reward."""
 
-    def __init__(self, ensemble: EliteEnsemble, penalty: float) -> None:
+    def __init__(self, ensemble: EliteEnsemble, penalty: float, noise: float = 1.0) -> None:
         self.ensemble, self.penalty, self.network = ensemble, penalty, ensemble.best.network
-        self.reward_model = ensemble.reward_model()
+        self.reward_model, self.noise = ensemble.reward_model(), noise
         self.elites = ensemble.best.lowest.argsort(stable=True)[: ensemble.elites]
         scales = self.network.reward_scale, self.network.change_scale  # means and deviations are of both
         self.centre = torch.cat([scale.mean for scale in scales])
@@ -67,10 +72,13 @@ class PenalisedModel(WorldModel):
         return self.penalty * self.ensemble.uncertainty(means, deviations)
 
     def step(self, observations: Tensor, actions: Tensor) -> Transition:
-        problem, (means, deviations) = self.ensemble.problem, self.predict(observations, actions)
-        rows = torch.arange(len(observations), device=observations.device)
+        return self.draw(observations, *self.predict(observations, actions))
+
+    def draw(self, observations: Tensor, means: Tensor, deviations: Tensor) -> Transition:
+        problem, rows = self.ensemble.problem, torch.arange(len(observations), device=observations.device)
         chosen = self.elites[torch.randint_like(rows, len(self.elites))], rows
-        drawn = self.centre + self.unit * means[chosen] + deviations[chosen] * torch.randn_like(means[0])
+        noise = self.noise * deviations[chosen] * torch.randn_like(means[0])
+        drawn = self.centre + self.unit * means[chosen] + noise
         rewards = drawn[:, 0] - self.penalties(means, deviations)
         following = observations + drawn[:, 1:]
         endings = problem.ends(following).float() if problem.termination else torch.zeros_like(rewards)

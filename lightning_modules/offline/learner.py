@@ -74,7 +74,7 @@ class Learner(Stage):
         return super().parameter_groups()[0]["params"]
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        groups = [{"params": self.trained_weights(), "single_matrices": True}]
+        groups = [{"params": self.trained_weights(), "rotated_axes": 2}]  # the actor's, and no critic's
         return preconditioned(groups, weight_decay=0.0) if self.optimiser == "soap" else groups
 
     def actor_copies(self, count: int) -> nn.ModuleList:

@@ -1,13 +1,16 @@
 """Imagined transitions, as rows that batches are drawn from."""
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from lightning_modules.offline.actor import Actor
-from lightning_modules.world_models.rollouts import WorldModel, roll_out
+from lightning_modules.offline.elites import PenalisedModel, disagreement
+from lightning_modules.world_models.rollouts import Transition, WorldModel, roll_out
 
 
 def packed(
@@ -23,14 +26,43 @@ def unpacked(rows: Tensor, observation_size: int) -> tuple[Tensor, Tensor, Tenso
     return observations, actions, rewards[:, 0], following, ended[:, 0].bool()
 
 
+class Progress(NamedTuple):
+    observations: Tensor
+    disagreement: Tensor  # summed over the steps so far
+    ended: Tensor  # the episode, and not only the rollout
+
+
+class WhileAgreed(WorldModel):
+    """Stops a rollout once the members' disagreement along it adds up to `limit`."""
+
+    def __init__(self, model: PenalisedModel, limit: float) -> None:
+        self.model, self.limit = model, limit
+
+    def start(self, observations: Tensor) -> Progress:
+        return Progress(observations, *observations.new_zeros(2, len(observations)))
+
+    def observe(self, state: Progress) -> Tensor:
+        return state.observations
+
+    def step(self, state: Progress, actions: Tensor) -> Transition:
+        means, deviations = self.model.predict(state.observations, actions)
+        following, rewards, endings, _ = self.model.draw(state.observations, means, deviations)
+        total = state.disagreement + disagreement(means)
+        return Transition(Progress(following, total, endings), rewards, endings.maximum(total > self.limit))
+
+
 @torch.no_grad()
-def imagine(model: WorldModel, actor: Actor, starts: Tensor, length: int) -> Tensor:
-    """Return the packed transitions of a rollout from each start."""
-    rows, state = [], model.start(starts)
-    for step in roll_out(model, lambda observations: actor(observations).sample(), state, length):
-        state, rewards, endings, _ = step.transition
-        rows.append(packed(step.observations, step.actions, rewards, model.observe(state), endings))
-    return torch.cat(rows)
+def imagine(
+    model: PenalisedModel, actor: Actor, starts: Tensor, length: int, max_disagreement: float | None = None
+) -> Tensor:
+    """Return the packed transitions of a rollout from each start. One that is cut short has no ending."""
+    rows, weights = [], []
+    agreed = WhileAgreed(model, math.inf if max_disagreement is None else max_disagreement)
+    for step in roll_out(agreed, lambda states: actor(states).sample(), agreed.start(starts), length):
+        following, _, ended = step.transition.state
+        rows.append(packed(step.observations, step.actions, step.transition.rewards, following, ended))
+        weights.append(step.weights)
+    return torch.cat(rows)[torch.cat(weights) > 0]
 
 
 def draw_rows(parts: Sequence[Tensor], count: int) -> list[Tensor]:

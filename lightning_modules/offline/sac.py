@@ -63,9 +63,15 @@ class PenalisedSAC(Learner):
             a log's steps lie there, and every episode must get through them.
         entropy_per_action: The target entropy for each number in an action, unless `target_entropy` is set.
         soft_target: Count the entropy in the critics' target. If negative, it too favours an ending.
+        rollout_noise: Scales the models' noise. It is drawn apart for each column, so in full it throws
+            rollouts into states that no real step reaches.
+        max_disagreement: Stop a rollout once the variances of the members' standardised means add up to
+            this. So it is long only where the models are good.
+        shared_pass: Train the actor on the target critics at the next states, in the pass that makes the
+            critics' target. It saves a pass, and suits a high `target_rate`.
     """
 
-    version = 3
+    version = 4
 
     def __init__(
         self,
@@ -97,11 +103,16 @@ class PenalisedSAC(Learner):
         entropy_per_action: float = -1.0,
         soft_target: bool = True,
         optimiser: Optimiser = "adam",
+        rollout_noise: float = 1.0,
+        max_disagreement: float | None = None,
+        shared_pass: bool = False,
     ) -> None:
         super().__init__(steps, batch_size, learning_rate, widths, snapshots, optimiser)
         self.save_hyperparameters()
         require(penalty >= 0, "penalty", penalty, "0 or more")
         require(cloning >= 0, "cloning", cloning, "0 or more")
+        require(rollout_noise >= 0, "rollout_noise", rollout_noise, "0 or more")
+        require((max_disagreement or 0) >= 0, "max_disagreement", max_disagreement, "0 or more")
         require(0 <= gamma < 1, "gamma", gamma, "a discount in [0, 1)")
         require(0 < target_rate <= 1, "target_rate", target_rate, "a number in (0, 1]")
         require(0 <= real_share <= 1, "real_share", real_share, "a share in [0, 1]")
@@ -122,10 +133,10 @@ class PenalisedSAC(Learner):
             require(count is None or count >= 1, name, count, "1 or more")
         self.penalty, self.gamma, self.floor, self.cloning = penalty, gamma, floor, cloning
         self.early_share, self.entropy_per_action = early_share, entropy_per_action
-        self.soft_target = soft_target
+        self.soft_target, self.rollout_noise, self.shared_pass = soft_target, rollout_noise, shared_pass
         self.target_rate, self.target_entropy = target_rate, target_entropy
         self.layer_norm, self.anneal, self.real_rows = layer_norm, anneal, int(real_share * batch_size)
-        self.rollouts, self.rollout_length = rollouts, rollout_length
+        self.rollouts, self.rollout_length, self.max_disagreement = rollouts, rollout_length, max_disagreement
         self.rollout_every, self.rounds_kept = rollout_every, rounds_kept
         self.model_settings: dict[str, Any] = {
             "steps": model_steps,
@@ -173,6 +184,13 @@ class PenalisedSAC(Learner):
         return [*self.actor.parameters(), *self.critics.parameters(), self.log_temperature]
 
     @cached_property
+    def logged_rows(self) -> Tensor:
+        """Each logged step, packed as the imagined ones are."""
+        data = self.problem.data
+        each = data[torch.arange(len(data.rows), device=data.rows.device)]
+        return packed(each.observations, each.actions, each.rewards, each.next_observations, each.terminated)
+
+    @cached_property
     def cloning_weights(self) -> Tensor:
         """Each logged step's weight: the square of its rank, from 0 to 1, by its episode's return."""
         log = self.problem.log
@@ -213,9 +231,13 @@ class PenalisedSAC(Learner):
     def _round(self, index: int) -> Tensor:
         actor = cast(Actor, self.round_actors[index % self.rounds_kept])
         with seeded(self.problem.seed, self.global_rank, "rollouts", index):
-            data, model = self.problem.data, PenalisedModel(self.model, self.penalty_weight)
+            data, model = (
+                self.problem.data,
+                PenalisedModel(self.model, self.penalty_weight, self.rollout_noise),
+            )
             steps = self.with_early(torch.randint(len(data.rows), (self.rollouts,), device=data.rows.device))
-            rows = imagine(model, actor, data[steps].observations.float(), self.rollout_length)
+            starts = data[steps].observations.float()
+            rows = imagine(model, actor, starts, self.rollout_length, self.max_disagreement)
             if self.logger and index * self.rollout_every == self.steps_done:
                 self.logger.log_metrics(self._diagnostics(model, rows), self.steps_done)
             return rows
@@ -223,7 +245,7 @@ class PenalisedSAC(Learner):
     @torch.no_grad()
     def _diagnostics(self, model: PenalisedModel, rows: Tensor) -> dict[str, float]:
         starts = self.problem.data.starts.float()
-        values = self.critics(self.critics.inputs(starts, self.actor.draw(starts)[0])).amin(dim=0)
+        values = self.critics.lower(starts, self.actor(starts).sample())
         figures = rollout_figures(model, rows) | {"start_value": values.mean()}
         return {f"{type(self).__name__}/{name}": figure.item() for name, figure in figures.items()}
 
@@ -232,14 +254,12 @@ class PenalisedSAC(Learner):
         super().on_load_checkpoint(checkpoint)
 
     def loss(self, batch: Batch) -> Tensor:
-        batch = self.problem.data[self.with_early(batch.steps[: self.real_rows])]
-        ended = batch.terminated
-        real = packed(batch.observations, batch.actions, batch.rewards, batch.next_observations, ended)
+        steps = self.with_early(batch.steps[: self.real_rows])
         imagined = draw_rows(list(self.rounds.values()), self.batch_size - self.real_rows)
         if self.steps_done + 1 == self.steps_planned:
             self.rounds = {}  # they can take gigabytes
-        rows = torch.cat([real, *imagined])
-        weights = self.cloning_weights[batch.steps] if self.cloning and self.real_rows else None
+        rows = torch.cat([self.logged_rows.index_select(0, steps), *imagined])
+        weights = self.cloning_weights.index_select(0, steps) if self.cloning and self.real_rows else None
         return self.sac_loss(*unpacked(rows, batch.observations.shape[1]), weights)
 
     def sac_loss(
@@ -251,24 +271,36 @@ class PenalisedSAC(Learner):
         ended: Tensor,
         cloning_weights: Tensor | None = None,
     ) -> Tensor:
-        """Sum the critics', the actor's and the temperature's losses. Each trains only its own weights."""
+        """Sum the critics', the actor's and the temperature's losses. Each trains only its own weights.
+
+        The `cloning_weights` are of the first rows, which are the log's.
+        """
+        rows, cloned = len(rewards), 0 if cloning_weights is None else len(cloning_weights)
+        if self.shared_pass:  # a few states of the batch are valued too, as no step leads to a start state
+            valued = rows + math.ceil(rows / 8)
+            states = torch.cat([following, observations[: max(cloned, valued - rows)]])
+            drawn, log_density = self.actor.draw(states)
+            values = self.targets.lower(states[:valued], drawn[:valued])
+            next_values, next_log_density, drawn = values[:rows], log_density[:rows], drawn[rows:]
+        else:
+            with torch.no_grad():
+                next_actions, next_log_density = self.actor.draw(following)
+                next_values = self.targets.lower(following, next_actions)
+            drawn, log_density = self.actor.draw(observations)
+            values = self.critics.frozen(observations, drawn)
         with torch.no_grad():
             temperature = self.log_temperature.exp()
-            next_actions, next_log_density = self.actor.draw(following)
-            next_values = self.targets(self.critics.inputs(following, next_actions)).amin(dim=0)
             if self.soft_target:
-                next_values -= temperature * next_log_density
+                next_values = next_values - temperature * next_log_density
             target = bellman_target(rewards, next_values, ended, self.gamma).clamp(min=self.lowest_target)
-        drawn, log_density = self.actor.draw(observations)
-        chosen, taken = self.critics.inputs(observations, drawn), self.critics.inputs(observations, actions)
-        critic_loss = mse_loss(self.critics(taken), target.expand(2, -1))
-        actor_loss = (temperature * log_density - self.critics.frozen(chosen).min(dim=0).values).mean()
-        if cloning_weights is not None:  # of the first rows, which are the log's
-            gaps = (chosen - taken)[: len(cloning_weights), -actions.shape[1] :]
+        critic_loss = mse_loss(self.critics(observations, actions), target.expand(2, -1))
+        entropy = -log_density.mean()
+        actor_loss = -temperature * entropy - values.mean()
+        if cloning_weights is not None:
+            gaps = (drawn[:cloned] - actions[:cloned]) / self.critics.action_scale.std
             distance = (cloning_weights[:, None] * gaps.square()).mean()
             actor_loss = actor_loss + self.cloning * self.critics.unit * (distance + 1e-8).log()
         wanted_entropy = self.target_entropy
         if wanted_entropy is None:
             wanted_entropy = self.entropy_per_action * actions.shape[1]
-        temperature_loss = self.log_temperature * (-wanted_entropy - log_density.detach().mean())
-        return critic_loss + actor_loss + temperature_loss
+        return critic_loss + actor_loss + self.log_temperature * (entropy.detach() - wanted_entropy)

@@ -66,7 +66,5 @@ def test_a_single_matrix_is_rotated_as_a_stack_of_one_if_its_group_asks():
         descend(weights, Soap([{"params": [weights]} | group], fused=True), *regression(1), range(30))
         return weights.view(8, 4)
 
-    assert torch.allclose(
-        fitted((8, 4), soap=True, single_matrices=True), fitted((1, 8, 4), soap=True), atol=1e-4
-    )
+    assert torch.allclose(fitted((8, 4), soap=True, rotated_axes=2), fitted((1, 8, 4), soap=True), atol=1e-4)
     assert torch.equal(fitted((8, 4), soap=True), fitted((8, 4)))

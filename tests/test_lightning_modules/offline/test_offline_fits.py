@@ -8,6 +8,8 @@ import torch
 from lightning.pytorch import Callback, Trainer
 
 from datamodules.errors import InputError
+from datamodules.log import Log
+from datamodules.problem import Problem
 from lightning_modules.offline.cloning import BehaviourCloning
 from lightning_modules.offline.mopo import MOPO
 from lightning_modules.offline.repb_sde import OfflineRepBSDE
@@ -35,7 +37,11 @@ def fitted(method, problem, callbacks=(), **fit):
     return method
 
 
-@pytest.mark.parametrize("kind", [partial(OfflineRepBSDE, alpha_policy=0.05), MOPO], ids=["repb_sde", "mopo"])
+@pytest.mark.parametrize(
+    "kind",
+    [partial(OfflineRepBSDE, alpha_policy=0.05), MOPO, partial(PenalisedSAC, shared_pass=True)],
+    ids=["repb_sde", "mopo", "shared pass"],
+)
 def test_it_finds_the_action_that_pays_a_step_later(slide, kind):
     method = kind(
         **SMALL,
@@ -51,6 +57,26 @@ def test_it_finds_the_action_that_pays_a_step_later(slide, kind):
     actions = fitted(method, slide()).policy()(STATES).sample()
     assert actions.mean() == pytest.approx(0.5, abs=0.12)
     assert actions.std() < 0.3
+
+
+def test_the_shared_pass_trains_the_policy_at_start_states_that_no_step_leads_to():
+    actions = np.random.default_rng(0).uniform(-1, 1, (1000, 1)).astype(np.float32)
+    starts = np.arange(1000)[:, None] % 2 - 0.5  # the best action is the state, and every step ends at 3
+    rewards, following = 1 - 10 * (actions - starts)[:, 0] ** 2, np.full((1000, 1), 3.0)
+    log = Log.from_steps(
+        starts, actions, rewards, np.ones(1000), np.ones(1000, bool), next_observations=following
+    )
+    settings = SMALL | {
+        "steps": 500,
+        "model_steps": 4,
+        "real_share": 1.0,
+        "learning_rate": 0.03,
+        "gamma": 0.8,
+    }
+    problem = Problem(log, termination=lambda states: states[:, 0] > 2)
+    policy = fitted(PenalisedSAC(**settings, shared_pass=True), problem).policy()
+    means = policy(torch.tensor([[-0.5], [0.5]])).sample((500,)).mean(dim=0)
+    assert means[:, 0].tolist() == pytest.approx([-0.5, 0.5], abs=0.12)
 
 
 def test_cloning_recovers_the_logger(slide):

@@ -15,6 +15,7 @@ from lightning_modules.offline.mopo import MOPO
 from lightning_modules.offline.repb_sde import OfflineRepBSDE, ipm
 from lightning_modules.offline.rollouts import draw_rows, imagine, unpacked
 from lightning_modules.offline.sac import PenalisedSAC
+from lightning_modules.world_models.rollouts import STEPS_BETWEEN_WAITS
 
 SMALL = {"widths": [8], "model_width": 8, "rollouts": 8, "rollout_length": 2, "batch_size": 40}
 
@@ -69,14 +70,26 @@ def test_rollouts_draw_from_elites_and_are_penalised_by_all_members(slide):
     assert rewards.tolist() == pytest.approx([elites_reward.item() - 0.5 * 2 * 5] * 20, abs=0.05)
 
 
-def test_sampled_spread_is_in_the_logs_units(slide):
+@pytest.mark.parametrize("noise", [1.0, 0.3])
+def test_sampled_spread_is_in_the_logs_units(slide, noise):
     model = ready(PenalisedSAC(**SMALL, members=1, elites=1), slide()).model
     set_outputs(model, [[0.0, 0.0]], [[0.5, 0.5]])
-    rewards = PenalisedModel(model, 0).step(torch.zeros(5000, 1), torch.zeros(5000, 1)).rewards
-    assert rewards.std() == pytest.approx(0.5 * model.spec.rewards.std.item(), rel=0.05)
+    rewards = PenalisedModel(model, 0, noise).step(torch.zeros(5000, 1), torch.zeros(5000, 1)).rewards
+    assert rewards.std() == pytest.approx(noise * 0.5 * model.spec.rewards.std.item(), rel=0.05)
 
 
-def test_rollouts_stop_where_the_rule_says(slide):
+@pytest.mark.parametrize(("limit", "steps"), [(0.0, 1), (0.9, 4), (None, 10)])
+def test_a_rollout_stops_with_no_ending_once_the_disagreement_adds_up(slide, limit, steps):
+    method = ready(MOPO(**SMALL, members=2, elites=1), slide())
+    set_outputs(method.model, [[0.3, 0.4], [-0.3, -0.4]], [[1.0, 1.0]] * 2)  # 0.25 at each step
+    rows = imagine(PenalisedModel(method.model, 0), method.actor, torch.zeros(3, 1), 10, limit)
+    assert len(rows) == 3 * steps
+    assert not unpacked(rows, 1)[-1].any()
+
+
+@pytest.mark.parametrize("steps_between_waits", [1, 16])
+def test_rollouts_stop_where_the_rule_says(slide, steps_between_waits, monkeypatch):
+    monkeypatch.setitem(STEPS_BETWEEN_WAITS, "cpu", steps_between_waits)
     method = ready(MOPO(**SMALL, members=1, elites=1), slide(lambda states: states[:, 0] > 1.5))
     set_outputs(method.model, [[0.0, 0.5]], [[1e-6] * 2])
     states, _, _, following, ended = unpacked(imagined(method, 30, 1000, 0), 1)
@@ -133,10 +146,11 @@ def test_with_no_value_and_no_entropy_only_the_ipm_moves_the_actor(slide, alpha)
     assert all(weight.grad is None for weight in method.model.parameters())
 
 
-def test_the_critics_learn_from_the_bellman_error_alone(slide):
-    method = ready(PenalisedSAC(**SMALL), slide())
+@pytest.mark.parametrize("shared_pass", [False, True])
+def test_the_critics_learn_from_the_bellman_error_alone(slide, shared_pass):
+    method = ready(PenalisedSAC(**SMALL, shared_pass=shared_pass), slide())
     states, actions = torch.randn(2, 10, 1)
-    values = method.critics(method.critics.inputs(states, actions))
+    values = method.critics(states, actions)
     rewards, ended = torch.arange(10.0), torch.ones(10, dtype=torch.bool)
     expected = torch.autograd.grad((values - rewards).square().mean(), list(method.critics.parameters()))
     method.sac_loss(states, actions, rewards, states, ended).backward()

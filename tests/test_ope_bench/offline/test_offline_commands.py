@@ -131,6 +131,7 @@ def test_the_papers_profile_has_none_of_our_departures(name):
     suite = load_suite(name, ["profile=paper"])
     published = {"floor": False, "cloning": 0, "early_share": 0, "soft_target": True, "optimiser": "adam"}
     published |= {"entropy_per_action": -1, "real_share": 0.05, "members": 7, "elites": 5, "rounds_kept": 5}
+    published |= {"rollout_noise": 1, "max_disagreement": None, "shared_pass": False, "target_rate": 0.005}
     for each in set(suite.estimators) - {"bc"}:
         source, settings = suite.variants.get(each, each), suite.settings_for(each, "walker2d")
         assert published.items() <= make(source, settings, experiment.METHOD, "offline").settings.items()
