@@ -14,6 +14,7 @@ from datamodules.batches.choices import choices_at
 from datamodules.batches.seeding import seeded
 from datamodules.checks.coverage import (
     coverage_warnings,
+    frame_warnings,
     memory_warnings,
     state_warnings,
     unfinished_warnings,
@@ -212,6 +213,8 @@ class Estimator(Stage):
             warnings += state_warnings(self.problem)
         if self.learns_from_transitions:
             warnings += unused_steps_warnings(log)
+        if self.learns_from_transitions and not self.uses_ending_rule:  # a model keeps its own history
+            warnings += frame_warnings(self.problem)
         if log.episodes < FEW_EPISODES and not self._judges_the_log_itself:
             warnings.append(Finding("few_episodes", episodes=log.episodes))
         return warnings

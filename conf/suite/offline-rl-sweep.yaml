@@ -48,6 +48,9 @@ profiles:
         model_learning_rate: 0.001
         model_width: 200
         optimiser: adam
+        shared_pass: false
+        rollout_noise: 1.0
+        max_disagreement: null
         floor: false
         soft_target: true
         entropy_per_action: -1.0

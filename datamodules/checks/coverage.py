@@ -1,5 +1,7 @@
 """Warnings about what a log never shows: actions that policies take, and the outcomes of last steps."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -42,6 +44,14 @@ def state_warnings(problem: Problem) -> list[str]:
     if problem.history.clock and (unseen := _weight_past_the_log(problem)) > UNUSED_SHARE:
         findings.append(Finding("past_logged_time", steps=problem.log.lengths.max(), share=unseen))
     return findings
+
+
+def frame_warnings(problem: Problem) -> list[str]:
+    """Warn if a state is one grey or colour frame of a longer episode. No test on images finds a speed."""
+    log = problem.log
+    is_single = log.has_images and problem.spec.stacked_frames == 1 and not problem.history.depth
+    is_single = is_single and math.prod(log.observation_shape[:-2]) in (1, 3)
+    return [Finding("single_frames")] if is_single and log.lengths.max() > 1 else []
 
 
 def memory_warnings(problem: Problem, policy: str) -> list[str]:

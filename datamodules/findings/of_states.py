@@ -21,6 +21,11 @@ KINDS = {
         "Episodes differ in a lasting way that the state lacks: errors in predicting {outcomes:and} repeat "
         "within an episode. Add what sets them apart, such as a patient's type, to the observations.",
     ),
+    "single_frames": Kind(
+        "warning",
+        "Each observation seems to be a single frame, which shows no speeds. If things move, set "
+        "state=history, or use auto.",
+    ),
     "logger_knew_more": Kind(
         "warning",
         "The logger seems to have acted on something that affects the outcomes and that the log lacks. Its "

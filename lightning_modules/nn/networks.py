@@ -32,13 +32,6 @@ def draw_category(logits: Tensor) -> Tensor:
     return (logits - torch.empty_like(logits).exponential_().log()).argmax(dim=1)
 
 
-def stacked_linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    members, _, outputs = weight.shape
-    if outputs == 1:  # a CPU's matrix product is three times slower at this
-        return (x * weight.mT).sum(dim=2, keepdim=True) + bias
-    return torch.baddbmm(bias, x if x.ndim == 3 and len(x) == members else x.expand(members, -1, -1), weight)
-
-
 class StackedLinear(nn.Module):
     """A linear layer for each member, from ([members,] batch, inputs) to (members, batch, outputs).
 
@@ -52,7 +45,10 @@ class StackedLinear(nn.Module):
         self.bias = nn.Parameter(torch.empty(1, outputs).uniform_(-bound, bound).repeat(members, 1, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        return stacked_linear(x, self.weight, self.bias)
+        weight = self.weight
+        if weight.shape[2] == 1:  # a CPU's matrix product is three times slower at this
+            return (x * weight.mT).sum(dim=2, keepdim=True) + self.bias
+        return torch.baddbmm(self.bias, x.expand(len(weight), -1, -1), weight)
 
 
 class StackedMlp(nn.Module):

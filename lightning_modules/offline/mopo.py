@@ -39,7 +39,7 @@ class MopoEnsemble(EliteEnsemble):
 
 
 class MOPO(PenalisedSAC):
-    """SAC with rewards r − λ·max over members of ‖predicted std‖. Its rollouts are meant to be short.
+    """SAC with rewards r − λ·max over members of ‖predicted std‖.
 
     Yu et al., "MOPO: Model-based Offline Policy Optimization", 2020.
 

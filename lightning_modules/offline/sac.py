@@ -65,7 +65,7 @@ class PenalisedSAC(Learner):
         soft_target: Count the entropy in the critics' target. If negative, it too favours an ending.
         rollout_noise: Scales the models' noise. It is drawn apart for each column, so in full it throws
             rollouts into states that no real step reaches.
-        max_disagreement: Stop a rollout once the variances of the members' standardised means add up to
+        max_disagreement: Stop a rollout once the variances of the members' predicted means add up to
             this. So it is long only where the models are good.
         shared_pass: Train the actor on the target critics at the next states, in the pass that makes the
             critics' target. It saves a pass, and suits a high `target_rate`.
@@ -214,6 +214,18 @@ class PenalisedSAC(Learner):
     def lowest_target(self) -> float:
         return min(0.0, returns_to_go(self.problem.log, self.gamma).min()) if self.floor else -math.inf
 
+    def forget_log(self) -> None:
+        """Drop what it has worked out from the log and the model, which can take gigabytes."""
+        self.rounds = {}
+        for name in ("logged_rows", "cloning_weights", "early_chances", "lowest_target"):
+            vars(self).pop(name, None)
+
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
+        for stage in self.all_stages():
+            if isinstance(stage, PenalisedSAC):
+                stage.forget_log()  # an interrupted fit may have had another log
+
     def rate_factor(self, progress: float) -> float:
         return super().rate_factor(progress) if self.anneal else 1.0
 
@@ -231,10 +243,8 @@ class PenalisedSAC(Learner):
     def _round(self, index: int) -> Tensor:
         actor = cast(Actor, self.round_actors[index % self.rounds_kept])
         with seeded(self.problem.seed, self.global_rank, "rollouts", index):
-            data, model = (
-                self.problem.data,
-                PenalisedModel(self.model, self.penalty_weight, self.rollout_noise),
-            )
+            data = self.problem.data
+            model = PenalisedModel(self.model, self.penalty_weight, self.rollout_noise)
             steps = self.with_early(torch.randint(len(data.rows), (self.rollouts,), device=data.rows.device))
             starts = data[steps].observations.float()
             rows = imagine(model, actor, starts, self.rollout_length, self.max_disagreement)
@@ -256,11 +266,12 @@ class PenalisedSAC(Learner):
     def loss(self, batch: Batch) -> Tensor:
         steps = self.with_early(batch.steps[: self.real_rows])
         imagined = draw_rows(list(self.rounds.values()), self.batch_size - self.real_rows)
-        if self.steps_done + 1 == self.steps_planned:
-            self.rounds = {}  # they can take gigabytes
         rows = torch.cat([self.logged_rows.index_select(0, steps), *imagined])
         weights = self.cloning_weights.index_select(0, steps) if self.cloning and self.real_rows else None
-        return self.sac_loss(*unpacked(rows, batch.observations.shape[1]), weights)
+        loss = self.sac_loss(*unpacked(rows, batch.observations.shape[1]), weights)
+        if self.steps_done + 1 == self.steps_planned:
+            self.forget_log()
+        return loss
 
     def sac_loss(
         self,
@@ -278,7 +289,8 @@ class PenalisedSAC(Learner):
         rows, cloned = len(rewards), 0 if cloning_weights is None else len(cloning_weights)
         if self.shared_pass:  # a few states of the batch are valued too, as no step leads to a start state
             valued = rows + math.ceil(rows / 8)
-            states = torch.cat([following, observations[: max(cloned, valued - rows)]])
+            arrivals = observations.where(ended[:, None], following)  # the critics know no terminal state
+            states = torch.cat([arrivals, observations[: max(cloned, valued - rows)]])
             drawn, log_density = self.actor.draw(states)
             values = self.targets.lower(states[:valued], drawn[:valued])
             next_values, next_log_density, drawn = values[:rows], log_density[:rows], drawn[rows:]
@@ -294,7 +306,7 @@ class PenalisedSAC(Learner):
                 next_values = next_values - temperature * next_log_density
             target = bellman_target(rewards, next_values, ended, self.gamma).clamp(min=self.lowest_target)
         critic_loss = mse_loss(self.critics(observations, actions), target.expand(2, -1))
-        entropy = -log_density.mean()
+        entropy = -log_density[: len(values)].mean()
         actor_loss = -temperature * entropy - values.mean()
         if cloning_weights is not None:
             gaps = (drawn[:cloned] - actions[:cloned]) / self.critics.action_scale.std

@@ -64,7 +64,7 @@ def roll_out(
 ) -> Iterator[Step]:
     """Yield up to `length` steps from each row of `state`. An ending weighs a rollout down by its chance.
 
-    On a GPU, a rollout that has ended stays for a few more steps, with a weight of 0.
+    On a GPU, a rollout that has ended repeats its last step a few times, with a weight of 0.
 
     Args:
         first_actions: Taken in place of the policy's first ones.
@@ -91,13 +91,21 @@ def roll_out(
             has_ended = has_ended.all()
         survival = survival.masked_fill(has_ended, 0)
         yield Step(time, rollouts, weights, observations, actions, transition, survival)
-        state, weights = transition.state, survival
+        stays = wait_every > 1 and not stops_together  # or the policy would meet states past an ending
+        state = tree_map(partial(_unless, has_ended), state, transition.state) if stays else transition.state
+        weights = survival
         if waits and has_ended.any():
             if has_ended.all():
                 return
             select = partial(torch.index_select, dim=0, index=(~has_ended).nonzero()[:, 0])
             state, rollouts, weights = tree_map(select, (state, rollouts, weights))
         observations = model.observe(state)
+
+
+def _unless(has_ended: Tensor, before: Tensor, after: Tensor) -> Tensor:
+    if before.shape != after.shape:  # a state that grows cannot stand still
+        return after
+    return before.to(after).where(has_ended.view(-1, *[1] * (after.ndim - 1)), after)
 
 
 def thinned(weights: Tensor) -> Tensor:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from datamodules.checks.coverage import frame_warnings
 from datamodules.errors import InputError
 from datamodules.images.frames import Frames, select
 from datamodules.log import Log
@@ -71,3 +72,9 @@ def test_a_users_functions_get_the_logged_images(stack):
 def test_frames_too_small_for_the_history_are_refused():
     with pytest.raises(InputError):
         ImageHistory(counting(side=4, actions=9), 3)
+
+
+@pytest.mark.parametrize(("stack", "depth", "codes"), [(1, 0, ["single_frames"]), (3, 0, []), (1, 3, [])])
+def test_single_frames_get_a_warning_unless_there_is_a_history(stack, depth, codes):
+    problem = Problem(counting(stack), history=History(actions=depth))
+    assert [finding.code for finding in frame_warnings(problem)] == codes

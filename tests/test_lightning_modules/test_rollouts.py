@@ -56,6 +56,7 @@ def test_a_rollout_earns_nothing_after_its_end(waiting, length):
     model, totals = Countdown(), torch.zeros(3)
     for step in roll_out(model, torch.zeros_like, model.start(torch.tensor([2.0, 20.0, 3.0])), length):
         totals[step.rollouts] += step.weights * step.transition.rewards
+        assert (step.observations > 0).all()  # the policy meets no state past an ending
     assert totals.tolist() == [4, 20 * min(length, 20), 9]
 
 

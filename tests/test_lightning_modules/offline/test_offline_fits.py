@@ -75,8 +75,16 @@ def test_the_shared_pass_trains_the_policy_at_start_states_that_no_step_leads_to
     }
     problem = Problem(log, termination=lambda states: states[:, 0] > 2)
     policy = fitted(PenalisedSAC(**settings, shared_pass=True), problem).policy()
-    means = policy(torch.tensor([[-0.5], [0.5]])).sample((500,)).mean(dim=0)
-    assert means[:, 0].tolist() == pytest.approx([-0.5, 0.5], abs=0.12)
+    choice = policy(torch.tensor([[-0.5], [0.5]]))
+    drawn = choice.sample((500,))
+    assert drawn.mean(dim=0)[:, 0].tolist() == pytest.approx([-0.5, 0.5], abs=0.12)
+    assert -choice.log_prob(drawn).mean() == pytest.approx(-1, abs=0.25)  # the target entropy
+
+
+def test_a_fit_that_goes_on_with_another_log_reads_that_log(slide):
+    method = fitted(PenalisedSAC(**TINY, cloning=0.2), slide(steps=100))
+    method.steps = 24
+    assert fitted(method, slide(steps=1000)).steps_done == 24
 
 
 def test_cloning_recovers_the_logger(slide):
