@@ -68,10 +68,6 @@ class AdaptedEnsemble(Ensemble):
             clone.build_networks()
         if self.applies:
             super().build()
-        elif hasattr(self, "model"):  # `setup` built them, and then a checkpoint disabled it
-            del self.model, self.best, self.best_at_rewards
-        if not self.adapts and hasattr(clone, "mlp"):
-            del clone.mlp, clone.codes, clone.best, clone.lowest
 
     def loss(self, batch: Batch) -> Tensor:
         return self._loss_of(self.model, batch)

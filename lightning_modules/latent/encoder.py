@@ -58,9 +58,6 @@ class StateEncoder(Stage):
         self.depends_on_policies = self.is_used
         if self.is_used:
             self._build_networks(self.spec, self.size)
-        elif hasattr(self, "frame"):  # `setup` built them, and then a checkpoint disabled it
-            for name in ("frame", "mix", "mean", "std", "change", "facts"):
-                delattr(self, name)
 
     def _build_networks(self, spec: Spec, size: int) -> None:
         step = step_size(spec)

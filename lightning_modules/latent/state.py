@@ -70,8 +70,6 @@ class LatentState(Stage):
         self._gaps: tuple[tuple, Tensor] | None = None
         if self.is_used:
             self.clones = Clones(self.spec, self.encoder.size + 1)
-        elif hasattr(self, "clones"):  # `setup` built them, and then a checkpoint disabled the encoder
-            del self.clones
 
     def default_steps(self) -> int:
         return min(max(math.ceil(4 * math.sqrt(self.spec.transitions)), 200), 2000) if self.is_used else 0
