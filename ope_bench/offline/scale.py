@@ -38,6 +38,11 @@ D4RL_SCALES = {
 }
 
 
+def score_horizon(task: Task) -> int:
+    """Return the most steps of an episode that is scored: the first log's time limit."""
+    return next(iter(task.datasets.values())).time_limit
+
+
 def episode_returns(
     task: Task,
     simulator: Simulator,
@@ -46,11 +51,10 @@ def episode_returns(
     seed: int,
     gamma: float | np.ndarray = 1.0,
 ) -> np.ndarray:
-    """Return the episodes' returns, up to the first log's time limit. The seed fixes the start states."""
-    time_limit = next(iter(task.datasets.values())).time_limit
+    """Return the episodes' returns. The seed fixes the start states."""
     candidate = Candidate("learned", policy, simulator.action_space)
     rng = np.random.default_rng([TRUTH_SEED, seed])
-    return discounted_returns(simulator, candidate, episodes, gamma, time_limit, rng)
+    return discounted_returns(simulator, candidate, episodes, gamma, score_horizon(task), rng)
 
 
 def score_scale(task: Task) -> ScoreScale:
