@@ -56,7 +56,8 @@ class PenalisedSAC(Learner):
         members: Of the ensemble. It has at least as many as `elites`.
         elites: The members that rollouts use.
         floor: Keep the critics' target above the log's lowest return-to-go, or 0 if that is lower. Without
-            it, a penalty that outweighs the reward makes ending the episode the best action.
+            it, a penalty that outweighs the reward makes ending the episode the best action. It still
+            can where some logged returns are negative.
         cloning: Weighs log mean w·(a − logged a)² in the actor's loss, in the critics' unit. The logarithm
             holds the actor most tightly where the logger varies least, and w favours the best episodes.
         early_share: Of the logged rows and of the rollouts' starts, drawn from early in the episodes. Few of
