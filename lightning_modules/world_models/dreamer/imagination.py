@@ -59,7 +59,7 @@ class Imagination:
                 returns = self._returns(policy, starts, is_cloned=False)
                 return returns, self._gap_warnings("policy", on_decoded)
         warnings = self._gap_warnings("clone", of_clone)
-        if not self.problem.data.has_policy_stream:
+        if self.problem.states.logged.policy_observations is None:  # with a second stream, clones always act
             warnings.insert(0, Finding("clone_acted"))
         return self._returns(policy, starts, is_cloned=True), warnings
 

@@ -12,6 +12,7 @@ from datamodules.errors import InputError
 from datamodules.findings import Finding
 from datamodules.findings.of_models import KINDS
 from datamodules.problem import Problem
+from datamodules.state.history import History
 from lightning_modules import Dreamer
 from lightning_modules.world_models.dreamer import imagination
 from tests.known_problems import (
@@ -133,6 +134,11 @@ def test_a_clone_stands_in_for_a_policy_that_fails_on_decoded_frames(is_foreseen
     robust, fussy = on_pixels.estimate()
     assert fussy.value == pytest.approx(FLIPPING_VALUES[0], rel=0.04)
     assert ["clone_acted" in own_findings(each) for each in (robust, fussy)] == [False, True]
+
+
+def test_a_clone_that_acts_because_of_a_history_is_named():
+    estimator = fitted(pixel_toy()[0], flipping, steps=2, history=History(observations=1, actions=1))
+    assert "clone_acted" in own_findings(estimator.estimate()[0])
 
 
 def test_policies_on_a_second_stream_are_cloned_and_a_poor_clone_is_named():
