@@ -4,6 +4,7 @@ model:
   init_args:
     alpha_policy: 1.0
     penalty: 3.0
+    max_penalty: 0.5
     # The recipe for a CPU, which base, rp, mopo and repb_sde share
     steps: 4000
     gamma: 0.995

@@ -3,6 +3,7 @@ model:
   class_path: lightning_modules.offline.sac.PenalisedSAC
   init_args:
     penalty: 3.0
+    max_penalty: 0.5
     # The recipe for a CPU, which base, rp, mopo and repb_sde share
     steps: 4000
     gamma: 0.995

@@ -32,6 +32,7 @@ profiles:
         shared_pass: false
         rollout_noise: 1.0
         max_disagreement: null
+        max_penalty: null
         floor: false
         soft_target: true
         entropy_per_action: -1.0

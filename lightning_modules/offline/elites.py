@@ -11,6 +11,8 @@ from datamodules.spec import Spec
 from lightning_modules.world_models.dynamics import Dynamics
 from lightning_modules.world_models.rollouts import Transition, WorldModel
 
+SAMPLED_STEPS = 2048  # of the log, on which the usual penalty is measured
+
 
 def disagreement(means: Tensor) -> Tensor:
     """Return the variance of the members' means, summed over the columns."""
@@ -70,6 +72,15 @@ class PenalisedModel(WorldModel):
 
     def penalties(self, means: Tensor, deviations: Tensor) -> Tensor:
         return self.penalty * self.ensemble.uncertainty(means, deviations)
+
+    @torch.no_grad()
+    def limit_penalty(self, share: float) -> None:
+        """Keep the logged steps' mean penalty within this share of their rewards' root mean square."""
+        data, rewards = self.ensemble.problem.data, self.ensemble.spec.rewards
+        logged = data[torch.arange(SAMPLED_STEPS, device=data.rows.device) * len(data.rows) // SAMPLED_STEPS]
+        usual = self.penalties(*self.predict(logged.observations.float(), logged.actions)).mean().item()
+        if usual > (limit := share * torch.hypot(rewards.mean, rewards.std).item()):
+            self.penalty *= limit / usual
 
     def step(self, observations: Tensor, actions: Tensor) -> Transition:
         return self.draw(observations, *self.predict(observations, actions))

@@ -70,6 +70,8 @@ class PenalisedSAC(Learner):
             this. So it is long only where the models are good.
         shared_pass: Train the actor on the target critics at the next states, in the pass that makes the
             critics' target. It saves a pass, and suits a high `target_rate`.
+        max_penalty: Lower λ until the logged steps' mean penalty is at most this share of their rewards'
+            root mean square. A penalty that outweighs the reward teaches the policy to stand still or fall.
     """
 
     version = 4
@@ -107,6 +109,7 @@ class PenalisedSAC(Learner):
         rollout_noise: float = 1.0,
         max_disagreement: float | None = None,
         shared_pass: bool = False,
+        max_penalty: float | None = None,
     ) -> None:
         super().__init__(steps, batch_size, learning_rate, widths, snapshots, optimiser)
         self.save_hyperparameters()
@@ -114,6 +117,7 @@ class PenalisedSAC(Learner):
         require(cloning >= 0, "cloning", cloning, "0 or more")
         require(rollout_noise >= 0, "rollout_noise", rollout_noise, "0 or more")
         require((max_disagreement or 0) >= 0, "max_disagreement", max_disagreement, "0 or more")
+        require((max_penalty or 0) >= 0, "max_penalty", max_penalty, "0 or more")
         require(0 <= gamma < 1, "gamma", gamma, "a discount in [0, 1)")
         require(0 < target_rate <= 1, "target_rate", target_rate, "a number in (0, 1]")
         require(0 <= real_share <= 1, "real_share", real_share, "a share in [0, 1]")
@@ -138,7 +142,7 @@ class PenalisedSAC(Learner):
         self.target_rate, self.target_entropy = target_rate, target_entropy
         self.layer_norm, self.anneal, self.real_rows = layer_norm, anneal, int(real_share * batch_size)
         self.rollouts, self.rollout_length, self.max_disagreement = rollouts, rollout_length, max_disagreement
-        self.rollout_every, self.rounds_kept = rollout_every, rounds_kept
+        self.rollout_every, self.rounds_kept, self.max_penalty = rollout_every, rounds_kept, max_penalty
         self.model_settings: dict[str, Any] = {
             "steps": model_steps,
             "batch_size": model_batch_size,
@@ -246,6 +250,8 @@ class PenalisedSAC(Learner):
         with seeded(self.problem.seed, self.global_rank, "rollouts", index):
             data = self.problem.data
             model = PenalisedModel(self.model, self.penalty_weight, self.rollout_noise)
+            if self.max_penalty is not None:
+                model.limit_penalty(self.max_penalty)
             steps = self.with_early(torch.randint(len(data.rows), (self.rollouts,), device=data.rows.device))
             starts = data[steps].observations.float()
             rows = imagine(model, actor, starts, self.rollout_length, self.max_disagreement)

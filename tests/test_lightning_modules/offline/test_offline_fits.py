@@ -150,6 +150,7 @@ def test_a_log_that_terminates_needs_its_rule(slide):
     [
         {"elites": 0},
         {"penalty": -1},
+        {"max_penalty": -1},
         {"gamma": 1},
         {"cloning": -1},
         {"early_share": 2},

@@ -55,6 +55,18 @@ def test_mopos_penalty_is_the_largest_deviation_whatever_the_means(slide, means)
     assert rewards.mean().item() == pytest.approx(means[0][0] - 2 * 5, abs=0.05)
 
 
+@pytest.mark.parametrize("share", [0.0, 0.5, 100.0])
+def test_the_penalty_is_lowered_to_its_share_of_the_rewards_and_never_raised(slide, share):
+    method = ready(MOPO(**SMALL, penalty=2, max_penalty=share, members=1, elites=1), problem := slide())
+    set_outputs(method.model, [[0.0, 0.0]], [[3.0, 4.0]])
+    method.rollout_noise = 0
+    method.before_step()
+    unlimited = PenalisedModel(method.model, 2)
+    penalty = unlimited.penalties(*unlimited.predict(torch.zeros(1, 1), torch.zeros(1, 1))).item()
+    expected = min(penalty, share * np.sqrt(np.mean(problem.log.rewards**2)))
+    assert unpacked(method.rounds[0], 1)[2].tolist() == pytest.approx([-expected] * 16, abs=0.01)
+
+
 def test_the_ensemble_has_room_for_its_elites(slide):
     ensemble = ready(PenalisedSAC(**SMALL, members=2, elites=3), slide()).model
     assert sorted(PenalisedModel(ensemble, 0).elites.tolist()) == [0, 1, 2]
