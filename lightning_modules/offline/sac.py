@@ -6,16 +6,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, cast
 
-import numpy as np
 import torch
-from scipy.stats import rankdata
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 from datamodules.batches.seeding import seeded
 from datamodules.batches.transitions import Batch
 from datamodules.problem import Problem
-from datamodules.spec import returns_to_go
 from lightning_modules.nn.losses import bellman_target
 from lightning_modules.nn.networks import move_towards
 from lightning_modules.offline.actor import Actor
@@ -23,12 +20,11 @@ from lightning_modules.offline.critics import Critics
 from lightning_modules.offline.diagnostics import rollout_figures
 from lightning_modules.offline.elites import EliteEnsemble, PenalisedModel
 from lightning_modules.offline.learner import Learner
+from lightning_modules.offline.logged import LoggedSteps
 from lightning_modules.offline.migration import migrate_ensembles
-from lightning_modules.offline.rollouts import draw_rows, imagine, packed, unpacked
+from lightning_modules.offline.rollouts import draw_rows, imagine, unpacked
 from lightning_modules.stage import require
 from lightning_modules.world_models.dynamics import Optimiser
-
-EARLY_DISCOUNT = 0.98  # by which a step's chance to be drawn as an early one falls with its time
 
 
 class PenalisedSAC(Learner):
@@ -189,41 +185,13 @@ class PenalisedSAC(Learner):
         return [*self.actor.parameters(), *self.critics.parameters(), self.log_temperature]
 
     @cached_property
-    def logged_rows(self) -> Tensor:
-        """Each logged step, packed as the imagined ones are."""
-        data = self.problem.data
-        each = data[torch.arange(len(data.rows), device=data.rows.device)]
-        return packed(each.observations, each.actions, each.rewards, each.next_observations, each.terminated)
-
-    @cached_property
-    def cloning_weights(self) -> Tensor:
-        """Each logged step's weight: the square of its rank, from 0 to 1, by its episode's return."""
-        log = self.problem.log
-        ranks = rankdata(np.repeat(log.returns(1.0), log.lengths)) / log.steps
-        return torch.tensor(ranks).square().to(self.problem.data.rewards)
-
-    @cached_property
-    def early_chances(self) -> Tensor:
-        """The cumulative chances of the usable steps, as early ones."""
-        data = self.problem.data
-        sums = (EARLY_DISCOUNT ** data.times[data.usable].double()).cumsum(dim=0)
-        return sums / sums[-1]
-
-    def with_early(self, steps: Tensor) -> Tensor:
-        """Return these steps of the log, with `early_share` of them replaced by early ones."""
-        draws = torch.rand(int(self.early_share * len(steps)), dtype=torch.float64, device=steps.device)
-        early = self.problem.data.usable[torch.searchsorted(self.early_chances, draws)]
-        return torch.cat([early, steps[len(early) :]])
-
-    @cached_property
-    def lowest_target(self) -> float:
-        return min(0.0, returns_to_go(self.problem.log, self.gamma).min()) if self.floor else -math.inf
+    def logged(self) -> LoggedSteps:
+        return LoggedSteps(self.problem, self.gamma)
 
     def forget_log(self) -> None:
         """Drop what it has worked out from the log and the model, which can take gigabytes."""
         self.rounds = {}
-        for name in ("logged_rows", "cloning_weights", "early_chances", "lowest_target"):
-            vars(self).pop(name, None)
+        vars(self).pop("logged", None)
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
@@ -252,8 +220,8 @@ class PenalisedSAC(Learner):
             model = PenalisedModel(self.model, self.penalty_weight, self.rollout_noise)
             if self.max_penalty is not None:
                 model.limit_penalty(self.max_penalty)
-            steps = self.with_early(torch.randint(len(data.rows), (self.rollouts,), device=data.rows.device))
-            starts = data[steps].observations.float()
+            steps = torch.randint(len(data.rows), (self.rollouts,), device=data.rows.device)
+            starts = data[self.logged.with_early(steps, self.early_share)].observations.float()
             rows = imagine(model, actor, starts, self.rollout_length, self.max_disagreement)
             if self.logger and index * self.rollout_every == self.steps_done:
                 self.logger.log_metrics(self._diagnostics(model, rows), self.steps_done)
@@ -271,10 +239,10 @@ class PenalisedSAC(Learner):
         super().on_load_checkpoint(checkpoint)
 
     def loss(self, batch: Batch) -> Tensor:
-        steps = self.with_early(batch.steps[: self.real_rows])
+        steps = self.logged.with_early(batch.steps[: self.real_rows], self.early_share)
         imagined = draw_rows(list(self.rounds.values()), self.batch_size - self.real_rows)
-        rows = torch.cat([self.logged_rows.index_select(0, steps), *imagined])
-        weights = self.cloning_weights.index_select(0, steps) if self.cloning and self.real_rows else None
+        rows = torch.cat([self.logged.rows.index_select(0, steps), *imagined])
+        weights = self.logged.cloning_weights[steps] if self.cloning and self.real_rows else None
         loss = self.sac_loss(*unpacked(rows, batch.observations.shape[1]), weights)
         if self.steps_done + 1 == self.steps_planned:
             self.forget_log()
@@ -311,7 +279,9 @@ class PenalisedSAC(Learner):
             temperature = self.log_temperature.exp()
             if self.soft_target:
                 next_values = next_values - temperature * next_log_density
-            target = bellman_target(rewards, next_values, ended, self.gamma).clamp(min=self.lowest_target)
+            target = bellman_target(rewards, next_values, ended, self.gamma)
+            if self.floor:
+                target = target.clamp(min=min(0.0, self.logged.lowest_return))
         critic_loss = mse_loss(self.critics(observations, actions), target.expand(2, -1))
         entropy = -log_density[: len(values)].mean()
         actor_loss = -temperature * entropy - values.mean()

@@ -11,6 +11,7 @@ from datamodules.problem import Problem
 from lightning_modules.offline.actor import Actor
 from lightning_modules.offline.diagnostics import rollout_figures
 from lightning_modules.offline.elites import PenalisedModel
+from lightning_modules.offline.logged import LoggedSteps
 from lightning_modules.offline.mopo import MOPO
 from lightning_modules.offline.repb_sde import OfflineRepBSDE, ipm
 from lightning_modules.offline.rollouts import draw_rows, imagine, unpacked
@@ -211,13 +212,14 @@ def test_only_a_soft_target_counts_the_entropy(soft):
 
 
 def test_cloning_weighs_a_step_by_the_rank_of_its_episode():
-    method = ready(PenalisedSAC(**SMALL), episodes([5.0, -1.0], 2))
-    assert method.cloning_weights.tolist() == [(3.5 / 4) ** 2] * 2 + [(1.5 / 4) ** 2] * 2
+    logged = LoggedSteps(episodes([5.0, -1.0], 2), gamma=0.9)
+    assert logged.cloning_weights.tolist() == [(3.5 / 4) ** 2] * 2 + [(1.5 / 4) ** 2] * 2
 
 
 def test_early_steps_take_their_share():
-    method = ready(PenalisedSAC(**SMALL, early_share=0.25), episodes([1.0, 2.0], 1000))
-    times = method.problem.data.times[method.with_early(torch.full((20_000,), 999))]
+    torch.manual_seed(0)
+    problem = episodes([1.0, 2.0], 1000)
+    times = problem.data.times[LoggedSteps(problem, gamma=0.9).with_early(torch.full((20_000,), 999), 0.25)]
     assert (times == 999).sum() == 15_000
     assert times[times < 999].float().mean().item() == pytest.approx(0.98 / 0.02, rel=0.05)
 

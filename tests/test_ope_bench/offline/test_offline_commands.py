@@ -123,7 +123,9 @@ def test_the_methods_share_one_recipe():
     recipes = [
         make(name, {}, experiment.METHOD, "offline").settings for name in ("base", "rp", "mopo", "repb_sde")
     ]
-    assert {name for each in recipes for name in recipes[0] if each[name] != recipes[0][name]} == {"penalty"}
+    differing = {name for each in recipes for name in recipes[0] if each[name] != recipes[0][name]}
+    assert differing == {"penalty", "max_penalty"}
+    assert len({each["max_penalty"] for each in recipes if each["penalty"]}) == 1
 
 
 @pytest.mark.parametrize("name", ["offline-rl", "offline-rl-sweep"])
