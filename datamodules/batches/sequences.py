@@ -38,3 +38,7 @@ def windows_from(data: Transitions, steps: Tensor, length: int) -> Windows:
     follows = is_arrival & (has_next | terminated) & (times > 0)
     is_seen = has_next | ~is_arrival
     return Windows(rows, data.actions[before], data.rewards[before], terminated & follows, follows, is_seen)
+
+
+def sampled_windows(data: Transitions, count: int, length: int) -> Windows:
+    return windows_from(data, data.usable[torch.randint(len(data.usable), (count,))], length)

@@ -37,6 +37,10 @@ _WARNINGS = {
         "Given logged actions, the world model explains only {explained:.0%} of the variance of "
         "{length:d}-step returns. It is a poor model, unless they are mostly chance."
     ),
+    "model_misses_actions": (
+        "The model predicts logged returns hardly better from the logged actions than from others: its "
+        "squared error is {gain:.0%} lower. Unless actions matter little here, it misses what they do."
+    ),
     "endings_miscounted": _ENDINGS,
     "endings_miscounted_by_rule": _ENDINGS + " The ending rule may not fit the log, or decoded observations.",
     "clone_acted": "Decoded observations mislead this policy, so a clone acted in its place.",

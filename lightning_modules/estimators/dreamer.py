@@ -13,12 +13,12 @@ from datamodules.batches.transitions import Batch, Pool
 from lightning_modules.estimator import Estimator
 from lightning_modules.ranks import uniform_rows
 from lightning_modules.stage import require
-from lightning_modules.world_models.dreamer.checks import replay_warnings
 from lightning_modules.world_models.dreamer.clones import Clones, can_act
 from lightning_modules.world_models.dreamer.images import ImageCodec
 from lightning_modules.world_models.dreamer.imagination import Imagination, Starts
 from lightning_modules.world_models.dreamer.rssm import gumbel
-from lightning_modules.world_models.dreamer.world import World
+from lightning_modules.world_models.dreamer.world import LatentModel, World
+from lightning_modules.world_models.open_loop import prediction_warnings
 from lightning_modules.world_models.returns import rollout_length
 
 ROLLOUT_STEPS = 40_000  # for each policy, by default
@@ -125,7 +125,7 @@ class Dreamer(Estimator):
         data, most = self.problem.data, 4 * self._rollouts()
         rows = data.start_rows[torch.randperm(len(data.start_rows))[:most]]
         values, warnings = self._values_at(rows, data.observations, data.policy_observations)
-        shared = replay_warnings(self.world, self.problem)
+        shared = prediction_warnings(LatentModel(self.world, self.problem, for_clone=True), self.problem)
         return values.mean(dim=1), [[*shared, *own] for own in warnings]
 
     def _noise(self, steps: Tensor) -> Tensor:

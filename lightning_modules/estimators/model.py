@@ -21,6 +21,7 @@ from lightning_modules.nn.networks import copy_members
 from lightning_modules.stage import require
 from lightning_modules.world_models.dynamics import Dynamics, Optimiser
 from lightning_modules.world_models.dynamics_network import Likelihood, Prediction, Representation
+from lightning_modules.world_models.open_loop import action_warnings
 from lightning_modules.world_models.returns import RolloutSummary, default_rollouts, summarise_rollouts
 from lightning_modules.world_models.rollouts import WorldModel
 from lightning_modules.world_models.side_models import SideModels
@@ -190,6 +191,8 @@ class Model(ModelBased):
                 shared for _ in self.spec.policies
             ]
         values, warnings = super().values()
+        if LatentState.of(self).is_used:  # noise in a learned state can drown what the actions do
+            shared = shared + action_warnings(next(self.world_models()), self.problem)
         return values, [
             shared + own + more for own, more in zip(warnings, LatentState.of(self).warnings(), strict=True)
         ]

@@ -81,6 +81,12 @@ def test_a_clone_strays_by_what_the_images_do_not_show(fitted):
     assert ["clone_strays_continuous" in found(each) for each in fitted.estimate()] == [False, False, True]
 
 
+def test_a_model_that_misses_what_the_actions_do_says_so(fitted):
+    (untrained,) = rows("model", lamp_log(), [dimming], GAMMA, TINY)
+    assert found(untrained)["model_misses_actions"]["gain"] < 0.2
+    assert not any("model_misses_actions" in found(each) for each in fitted.estimate())
+
+
 def test_a_clone_has_its_policys_noise_and_none_from_its_own_error(fitted):
     torch.manual_seed(0)
     states = fitted.problem.data.observations[:200]
