@@ -5,7 +5,6 @@ python -m benchmarks.state --scaling hopper late_actuator
 """
 
 import argparse
-import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
@@ -14,6 +13,7 @@ from multiprocessing import get_context
 import numpy as np
 import torch
 
+from benchmarks.speed.clocks import peak_bytes
 from datamodules.problem import Problem
 from ope_bench import find_history
 from ope_bench.runner.suite import load_suite
@@ -37,14 +37,10 @@ def cost_at(name: str, steps: int) -> str:
     task = load_task(name)
     log = task_log(task, next(iter(task.datasets)), 0)
     log, _ = log.select_episodes(np.arange(log.episodes * steps // log.steps) % log.episodes)
-    began, before = time.process_time(), _peak_megabytes()
+    began, before = time.process_time(), peak_bytes()
     Problem(log, history=find_history(log))
-    seconds, added = time.process_time() - began, _peak_megabytes() - before
+    seconds, added = time.process_time() - began, (peak_bytes() - before) / 2**20
     return f"{name}, {log.steps:,} steps: {seconds:.1f} s, and {added:.0f} MB more at the peak"
-
-
-def _peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def main() -> None:

@@ -1,11 +1,13 @@
-"""CPU time, on one thread."""
+"""CPU time on one thread, and memory."""
 
 import os
+import re
 import resource
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
@@ -15,6 +17,11 @@ def seconds_of(work: Callable[[], Any]) -> float:
     began = time.process_time()
     work()
     return time.process_time() - began
+
+
+def peak_bytes() -> int:
+    """The most that this process has had resident. `ru_maxrss` would start from its parent's peak."""
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def command(*arguments: object, **variables: str) -> tuple[float, str]:

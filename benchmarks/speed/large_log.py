@@ -1,6 +1,5 @@
 """The time and the peak memory of `auto` on hopper's `mixed` log, and on one of a million steps."""
 
-import resource
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -10,7 +9,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import problems
-from benchmarks.speed.clocks import seconds_of
+from benchmarks.speed.clocks import peak_bytes, seconds_of
 from lightning_modules import Auto
 from ope_bench.fitting.pipeline import Pipeline
 
@@ -31,4 +30,4 @@ def cost(name: str, seed: int) -> tuple[float, int]:
     problem = problems.without_truths(name, seed)
     with tempfile.TemporaryDirectory() as scratch:
         seconds = seconds_of(lambda: Pipeline(problem, Path(scratch), "speed").estimates(Auto()))
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return seconds, peak_bytes()

@@ -1,6 +1,5 @@
 """The peak memory of training on a log of images, and on one ten times as large."""
 
-import resource
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Normal
 
+from benchmarks.speed.clocks import peak_bytes
 from datamodules.images.frame_store import FrameStore, FrameWriter
 from datamodules.images.frames import Frames
 from datamodules.log import Log
@@ -29,7 +29,7 @@ def measure(seed: int) -> Iterator[str]:
         with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1, get_context("spawn")) as fresh:
             path, episodes = Path(scratch, "frames"), steps // LENGTH
             write_frames(path, episodes, seed)
-            peak = fresh.submit(peak_bytes, path, episodes, seed).result()
+            peak = fresh.submit(peak_of_training, path, episodes, seed).result()
             yield f"{steps:,} steps, {path.stat().st_size / 1e9:.1f} GB of frames: {peak / 1e9:.2f} GB"
 
 
@@ -45,7 +45,7 @@ def write_frames(path: Path, episodes: int, seed: int) -> None:
         writer.finish()
 
 
-def peak_bytes(path: Path, episodes: int, seed: int) -> int:
+def peak_of_training(path: Path, episodes: int, seed: int) -> int:
     """Resident in this process, from its start until BCRL has trained and encoded the start states."""
     torch.set_num_threads(1)
     rng, times = np.random.default_rng(seed), np.tile(np.arange(LENGTH + 1), episodes)
@@ -70,4 +70,4 @@ def peak_bytes(path: Path, episodes: int, seed: int) -> int:
     Pipeline(problem, path.parent, "memory").fit(estimator)
     with torch.no_grad():
         estimator.phi.states(problem.data.starts)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return peak_bytes()

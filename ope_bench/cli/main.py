@@ -8,7 +8,6 @@ import io
 import logging
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import NoReturn
 
 from datamodules.errors import InputError, unknown
@@ -61,8 +60,11 @@ def _dispatch(argv: list[str]) -> int:
     if not argv:
         raise InputError(f"Name a command.\n{_usage()}")
     command, *arguments = argv
-    if command in ("-h", "--help", "--version"):
-        print(version("ope-bench") if command == "--version" else _usage())
+    if command in ("-h", "--help"):
+        print(_usage())
+        return 0
+    if command == "--version":
+        print(importlib.import_module("importlib.metadata").version("ope-bench"))
         return 0
     if command in LIGHTNING_COMMANDS:
         return importlib.import_module("ope_bench.cli.lightning").main(argv)

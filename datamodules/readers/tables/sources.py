@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from datamodules.errors import InputError, reading
 from datamodules.files.storage import first_bytes
-from datamodules.files.text import as_utf8, listed, natural_order
+from datamodules.files.text import listed, natural_order
 from datamodules.log import Places
 from datamodules.readers.arrow import read_arrow
 from datamodules.readers.files import KINDS
@@ -18,6 +18,7 @@ from datamodules.readers.limits import MAX_TEXT_EXPANSION, SMALL_BYTES, MemoryBu
 from datamodules.readers.options import Options
 from datamodules.readers.tables import nested
 from datamodules.readers.tables.cells import InputTable
+from datamodules.readers.tables.decoding import as_utf8
 from datamodules.readers.tables.delimited import find_header, read_cells
 from datamodules.readers.tables.json_lines import read_json
 from datamodules.readers.tables.roles import Roles
