@@ -242,7 +242,8 @@ class PenalisedSAC(Learner):
         steps = self.logged.with_early(batch.steps[: self.real_rows], self.early_share)
         imagined = draw_rows(list(self.rounds.values()), self.batch_size - self.real_rows)
         rows = torch.cat([self.logged.rows.index_select(0, steps), *imagined])
-        weights = self.logged.cloning_weights[steps] if self.cloning and self.real_rows else None
+        clones = self.cloning and self.real_rows
+        weights = self.logged.cloning_weights.index_select(0, steps) if clones else None
         loss = self.sac_loss(*unpacked(rows, batch.observations.shape[1]), weights)
         if self.steps_done + 1 == self.steps_planned:
             self.forget_log()

@@ -10,6 +10,7 @@ from datamodules.batches.seeding import seeded
 from lightning_modules.estimator import Estimator
 from lightning_modules.latent.state import LatentState
 from lightning_modules.questions.risk import models_of
+from lightning_modules.world_models.open_loop import follow_actions
 
 EPISODES, ROLLOUTS, MAX_STEPS = 3, 32, 200
 
@@ -31,13 +32,12 @@ def forecasts_of(fitted: Estimator) -> list[Forecast]:
     length, forecasts = min(math.ceil(problem.spec.effective_horizon), MAX_STEPS), []
     for stretch in filter(len, np.split(held_out, breaks.nonzero()[0] + 1)[:EPISODES]):
         steps = stretch[:length]
-        state, predicted = model.start(data.observations[data.rows[steps[:1].repeat(ROLLOUTS)]]), []
+        repeated = steps[:, None].repeat(ROLLOUTS, axis=1)
         try:
             with seeded(problem.seed, "replay"):
-                for step in steps:
-                    state, rewards, *_ = model.step(state, data.actions[step.repeat(ROLLOUTS)])
-                    predicted.append(rewards.mean().item() + problem.reward_offset)
+                starts = data.observations[data.rows[repeated[0]]]
+                rewards, _ = follow_actions(model, starts, data.actions[repeated])
         except FloatingPointError:  # the model diverged
             continue
-        forecasts.append(Forecast(steps, np.array(predicted)))
+        forecasts.append(Forecast(steps, rewards.mean(dim=1).double().cpu().numpy() + problem.reward_offset))
     return forecasts

@@ -15,6 +15,15 @@ ENDINGS_FACTOR, MIN_ENDINGS = 2.0, 10
 MIN_ACTION_GAIN = 0.4  # of the squared error. Accurate models of dm_control's tasks gained a half or more
 
 
+def follow_actions(model: WorldModel, observations: Tensor, actions: Tensor) -> Tensor:
+    """Return (2, time, rows): the rewards and the chances of endings under (time, rows) actions."""
+    state, predicted = model.start(observations), []
+    for taken in actions:
+        state, rewards, endings, _ = model.step(state, taken)
+        predicted.append(torch.stack([rewards, endings]))
+    return torch.stack(predicted, dim=1)
+
+
 def prediction_warnings(model: WorldModel, problem: Problem) -> list[str]:
     """Return findings if the model predicts the logged returns or endings poorly."""
     windows = _windows(problem, WINDOWS)
@@ -62,16 +71,9 @@ def _windows(problem: Problem, count: int) -> Windows:
 def _predicted(model: WorldModel, problem: Problem, windows: Windows) -> Tensor:
     """Return (2, draws, time, windows): the rewards and the chances of endings under the windows' actions."""
     pool, size = problem.data.observations, chunk_size(problem.data.observations)
-
-    def run(rows: Tensor, actions: Tensor) -> Tensor:
-        state, predicted = model.start(pool[rows]), []
-        for taken in actions:
-            state, rewards, endings, _ = model.step(state, taken)
-            predicted.append(torch.stack([rewards, endings]))
-        return torch.stack(predicted, dim=1)
-
-    chunks = windows.rows[0].split(size), windows.actions[1:].split(size, dim=1)
-    return torch.stack([torch.cat([*map(run, *chunks)], dim=2) for _ in range(DRAWS)], dim=1)
+    chunks = list(zip(windows.rows[0].split(size), windows.actions[1:].split(size, dim=1), strict=True))
+    draws = ([follow_actions(model, pool[rows], actions) for rows, actions in chunks] for _ in range(DRAWS))
+    return torch.stack([torch.cat(parts, dim=2) for parts in draws], dim=1)
 
 
 def _survival(endings: Tensor) -> Tensor:
