@@ -72,6 +72,13 @@ def _no_modules_left(tmp_path_factory):
             del sys.modules[name]
 
 
+@pytest.fixture
+def on_cpu(monkeypatch):
+    """Only there do numbers repeat to the bit. A GPU also draws other random numbers."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+
+
 @pytest.fixture(scope="session")
 def real():
     """The folder of files that other people made."""

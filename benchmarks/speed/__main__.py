@@ -1,6 +1,6 @@
 """Prints the speed figures of docs/performance.md, in CPU seconds on one thread.
 
-python -m benchmarks.speed d3rlpy sac policies reuse loops large-log memory loading start-up --seed 0
+python -m benchmarks.speed d3rlpy sac fits policies reuse loops large-log memory loading start-up --seed 0
 """
 
 import argparse
@@ -11,6 +11,7 @@ import torch
 
 from benchmarks.speed import (
     against_d3rlpy,
+    fits,
     large_log,
     loading,
     loops,
@@ -24,6 +25,7 @@ from benchmarks.speed import (
 PARTS = {
     "d3rlpy": against_d3rlpy.measure,
     "sac": sac.measure,
+    "fits": fits.measure,
     "policies": many_policies.measure,
     "reuse": reuse.measure,
     "loops": loops.measure,

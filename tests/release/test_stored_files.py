@@ -30,7 +30,7 @@ def answers(release):
 
 
 @pytest.fixture
-def in_a_copy(release, tmp_path, monkeypatch):
+def in_a_copy(release, tmp_path, monkeypatch, on_cpu):
     shutil.copytree(release, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
 

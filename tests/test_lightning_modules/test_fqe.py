@@ -69,7 +69,7 @@ def test_too_little_training_is_reported():
 
 
 @pytest.mark.parametrize(("target_steps", "error"), [(1, 1e-4), (8, 1e-3)])  # SOAP magnifies rounding
-def test_a_policys_estimate_does_not_depend_on_its_company(target_steps, error):
+def test_a_policys_estimate_does_not_depend_on_its_company(target_steps, error, on_cpu):
     settings = {"steps": 30, "target_steps": target_steps}
     alone = value("fqe", drift(20), pushing(0.5), settings=settings)
     _, in_company = values("fqe", drift(20), [pushing(-1.0), pushing(0.5)], settings=settings)

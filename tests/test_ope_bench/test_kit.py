@@ -59,10 +59,10 @@ class Faulty(Estimator):
         states, following = batch.observations.flatten(), batch.next_observations.flatten()
         choices = {
             "policy at s": policy(batch.observations),
-            "logged action": torch.full((len(states), 2), 0.5),
+            "logged action": batch.rewards.new_full((len(states), 2), 0.5),
             "likeliest action": policy(batch.next_observations).round(),
         }.get(fault, policy(batch.next_observations))
-        rewards, q = following if fault == "early reward" else batch.rewards, torch.zeros(2, 2)
+        rewards, q = following if fault == "early reward" else batch.rewards, batch.rewards.new_zeros(2, 2)
         for _ in range({"short": 2, "long": 4}.get(fault, 150)):
             q[states, batch.actions] = rewards + problem.gamma * (q[following] * choices).sum(dim=1)
         value = q[0] @ policy(problem.data.starts)[0]

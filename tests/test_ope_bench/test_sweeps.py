@@ -33,7 +33,7 @@ def run(tmp_path, monkeypatch):
     return lambda *arguments: main(["run", "quick", "--out", "out", "tasks=[tabular]", *arguments])
 
 
-def test_a_sweep_chooses_on_the_tuning_seeds_and_reports_on_the_others(run, tmp_path):
+def test_a_sweep_chooses_on_the_tuning_seeds_and_reports_on_the_others(run, tmp_path, on_cpu):
     sweep = ["variants.mine=mine.py:Shifted", "sweep.mine.shift=[0.5,2.0]", "sweep.mine.sign=[1,-1]"]
     assert run("estimators=[mine,behaviour]", *sweep) == 0
     tuning, reported = (read_results(tmp_path / name / "results.csv") for name in ("out/tuning", "out"))

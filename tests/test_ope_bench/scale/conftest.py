@@ -1,18 +1,10 @@
 import pytest
-import torch
 
 from ope_bench.cli.main import main
 from ope_bench.fitting import checkpoints
 from ope_bench.runner import run, work
 from ope_bench.runner.workers import attempt
 from tests.test_ope_bench.scale.tiny import Bench
-
-
-@pytest.fixture
-def on_cpu(monkeypatch):
-    """Only there do numbers repeat to the bit."""
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
 
 
 @pytest.fixture
