@@ -75,8 +75,12 @@ def _no_modules_left(tmp_path_factory):
 @pytest.fixture
 def on_cpu(monkeypatch):
     """Only there do numbers repeat to the bit. A GPU also draws other random numbers."""
+    import torch
+
+    if torch.cuda.is_available():
+        torch.cuda.init()  # the driver reads the variable once, and later tests would find no GPU
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
 
 
 @pytest.fixture(scope="session")
