@@ -36,7 +36,6 @@ def rank_folders(
     from ope_bench.pages.files import write_page
     from ope_bench.pages.terminal import show
     from ope_bench.results.merging import merge_results
-    from ope_bench.results.published import published_rivals
     from ope_bench.results.table import write_folder
 
     for flag, folder in (("--out", out), ("--export", export_to)):
@@ -45,7 +44,7 @@ def rank_folders(
     results, warnings = merge_results(sources)
     if not results:
         raise InputError(f"{', '.join(map(str, sources))}: results.csv has no rows. Run the suite again.")
-    rivals = published_rivals(results) if published else []
+    rivals = _published_rivals(results) if published else []
     page = _page(results, rivals, compared)
     if out:
         _refuse_to_lose_rows(results + rivals, out)
@@ -63,6 +62,12 @@ def rank_folders(
         progress.info("The page is %s", out / "leaderboard.html")
     else:
         progress.info("To keep this ranking and its pages, give 'ope-bench leaderboard' an --out DIR.")
+
+
+def _published_rivals(results: list) -> list:
+    from ope_bench.results.published import published_rivals  # it imports OmegaConf, which is slow
+
+    return published_rivals(results)
 
 
 def _page(own: list, rivals: list, compared: list[str]) -> Page:

@@ -40,7 +40,7 @@ def remarks(standings: Standings) -> list[Text]:
 
 def commands(rows: Sequence[Record]) -> Section:
     """List the commands that run the rows' cells again. Too many are shown as patterns."""
-    rows = [row for row in rows if row.command]
+    rows = list({(row.cell, row.command): row for row in rows if row.command}.values())
     if len(exact := list(dict.fromkeys(row.command for row in rows))) <= _MAX_COMMANDS:
         return Section("Run a cell again", [Commands(exact)])
     names = ("task", "dataset", "estimator", "seed")

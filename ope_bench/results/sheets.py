@@ -16,6 +16,7 @@ from datamodules.errors import InputError
 from ope_bench.results.record import Curve, Findings
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+_IF_GIVEN = {int | None: int, float | None: float}
 # Text that a spreadsheet would run as a formula or reformat as a number goes behind an apostrophe.
 _NEEDS_ESCAPE = re.compile(r"[=+\-@'\s]|(?s:.*)\s$|(?!(0|[1-9]\d{0,8})$)(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$")
 _EXPECTED = {
@@ -46,8 +47,10 @@ def parse(column: str, text: str, kind: Any, decimal_mark: str) -> Any:
         return text.removeprefix("'")
     if not text and kind == float | None:
         return None
-    kind = int if kind == int | None else kind
+    kind = _IF_GIVEN.get(kind, kind)
     with suppress(KeyError, ValueError, TypeError):
+        if kind is float and {".": ",", ",": "."}[decimal_mark] not in text:  # that mark may group thousands
+            return float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
         if kind is bool:
             return _BOOLEANS[text.lower()]
         if kind is int:
@@ -56,8 +59,6 @@ def parse(column: str, text: str, kind: Any, decimal_mark: str) -> Any:
             return [(int(step), float(score)) for step, score in (point.split(":") for point in text.split())]
         if kind == Findings:
             return [{**each} for each in json.loads(text, parse_constant=lambda _: None)]
-        if {".": ",", ",": "."}[decimal_mark] not in text:  # the other mark may well group thousands
-            return float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     expected = _EXPECTED.get(kind, f"a number like 1234{decimal_mark}5")
     raise InputError(f"the column '{column}' holds '{text}'. Write {expected}.")
 

@@ -53,7 +53,8 @@ def read_results(path: Path) -> list:
             version = sheets.parse("format_version", row.get("format_version") or "1", int, decimal_mark)
             if version > FORMAT_VERSION:
                 raise InputError(f"this is format {version}, which is newer. Upgrade ope-bench.")
-            _require_columns(kind, list(row))
+            if not firsts:  # after the version, since a newer format may have other columns
+                _require_columns(kind, list(row))
             given = [name for name in columns if name in required or row.get(name, "").strip()]
             values = {name: sheets.parse(name, row[name], columns[name], decimal_mark) for name in given}
             record = kind(**values)
