@@ -62,7 +62,7 @@ def test_a_medium_shows_only_its_own_sections_and_no_empty_ones(capsys):
     assert capsys.readouterr().out.split() == ["Title"]
 
 
-@pytest.mark.parametrize(("width", "has_interval"), [(24, True), (23, False)])
+@pytest.mark.parametrize(("width", "has_interval"), [(25, True), (24, False)])
 def test_a_narrow_terminal_drops_the_intervals_first(capsys, monkeypatch, width, has_interval):
     monkeypatch.setenv("COLUMNS", str(width))
     columns = [Column("Name", is_text=True), Column("Error", interval_title="95% interval")]
