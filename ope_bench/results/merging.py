@@ -45,10 +45,12 @@ def merge_results(folders: Sequence[Path]) -> tuple[list, list[str]]:
                 f"Those in {first} are kept."
             )
     _refuse_incomparable(compared)
-    return kept, warnings + [
-        f"{clash}. The recipe agrees, and simulators need not match to the bit across machines."
-        for clash in _clashes(compared, _LOG, "data_hash")
-    ]
+    for shared, column, remark in (
+        (_LOG, "data_hash", "The recipe agrees, and simulators need not match to the bit across machines."),
+        (_METHOD, "version", "A release can change an estimate: run the older rows again to be sure."),
+    ):
+        warnings += [f"{clash}. {remark}" for clash in _clashes(compared, shared, column)]
+    return kept, warnings
 
 
 def _reached_problem(row: Any) -> bool:

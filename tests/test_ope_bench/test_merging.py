@@ -66,6 +66,13 @@ def test_another_hash_of_one_recipe_is_a_warning(merge):
     assert "data_hash" in warnings[0]
 
 
+def test_two_releases_of_one_estimator_are_a_warning(merge):
+    old, new = replace(ROW, version="0.1.0"), replace(ROW, version="0.2.0", seed=1)
+    rows, (warning,) = merge(old, new)
+    assert rows == [old, new] and "0.1.0" in warning and "0.2.0" in warning
+    assert merge(old, replace(new, estimator="dr"))[1] == []
+
+
 def test_a_failure_gives_way_to_a_run_with_the_settings_that_corrected_it(merge):
     corrected = replace(ROW, settings="s2")
     assert merge(FAILED, corrected) == ([corrected], [])
