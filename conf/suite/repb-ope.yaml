@@ -41,6 +41,7 @@ settings:
     likelihood: squared
     optimiser: adam
     early_stopping: false
+    linear_rewards: false
     width: 64
     batch_size: 128
     learning_rate: 0.01

@@ -100,6 +100,8 @@ class Model(ModelBased):
         exact_tables: Model a log of few states and actions by its counts, with no network.
         latent: For a log of images, settings of the `StateEncoder`, whose states the model then predicts.
         settling_rate: By default a fiftieth of `learning_rate`, or a tenth with `adam`.
+        linear_rewards: Let rewards pass the log's range where they are linear in the state. That trusts the
+            dynamics beyond the log, so turn it off for a rough model.
     """
 
     uses_ending_rule = True
@@ -123,6 +125,7 @@ class Model(ModelBased):
         early_stopping: bool = True,
         latent: dict[str, Any] | None = None,
         settling_rate: float | None = None,
+        linear_rewards: bool = True,
     ) -> None:
         require(
             settling_rate is None or settling_rate > 0, "settling_rate", settling_rate, "a number above 0"
@@ -131,7 +134,7 @@ class Model(ModelBased):
         super().__init__(settling_steps, batch_size, rate)
         require(rollouts is None or rollouts >= 1, "rollouts", rollouts, "1 or more")
         self.save_hyperparameters()
-        self.rollouts, self.exact_tables = rollouts, exact_tables
+        self.rollouts, self.exact_tables, self.linear_rewards = rollouts, exact_tables, linear_rewards
         shared = signature(Dynamics).parameters
         SideModels.add_to(self)
         self.stages["dynamics"] = Dynamics.from_settings({name: self.hparams[name] for name in shared})
@@ -206,7 +209,9 @@ class Model(ModelBased):
             if self.steps_done:
                 model = self.dynamics.network(size).to(self.problem.data.rows.device)
                 copy_members(model, self.models, slice(copy * size, (copy + 1) * size))
-            simulation = Simulation(model, self.dynamics.reward_model(), sides, self.problem)
+            simulation = Simulation(
+                model, self.dynamics.reward_model(), sides, self.problem, self.linear_rewards
+            )
             yield from repeat(simulation, len(self.spec.policies) // self.copies)
 
     @property

@@ -42,12 +42,14 @@ class Simulation(WorldModel):
         reward_model: DynamicsNetwork | None,
         sides: SideModels,
         problem: Problem,
+        linear_rewards: bool = True,
     ) -> None:
         self.reward_model = reward_model  # if the rewards do not come from `model`
         self.model, self.sides, self.problem, self.features = model, sides, problem, model.arrival
         logged = self._values(problem.data.observations[:])
         self.is_whole, self.limits = (logged % 1 == 0).all(dim=0), limits_of(logged.float())
-        self.noise, self.linear_rewards = Noise(model, problem), LinearRewards(model, problem)
+        self.noise = Noise(model, problem)
+        self.linear_rewards = LinearRewards(model, problem) if linear_rewards else None
         self.reward_limits = limits_of(problem.data.rewards[:, None])
         # A history holds the observation's changes, which magnify any departure from the constraints.
         self.constraints = Constraints(logged, model.continuous) if problem.history else None
@@ -66,7 +68,7 @@ class Simulation(WorldModel):
         )
         rewards, earned = self._rewards(observations, actions, predicted), None
         limited = flat.clamp(*self.limits)
-        if self.linear_rewards.holds:  # it counts only beyond the logged rewards, where the network cannot go
+        if self.linear_rewards and self.linear_rewards.holds:  # it counts only beyond the logged rewards
             linear = self.linear_rewards(observations, actions, limited)[:, None]
             linear = linear.clamp(*self.reward_limits)
             rewards = rewards.where(linear == self.model.reward_scale.clip(linear), linear)

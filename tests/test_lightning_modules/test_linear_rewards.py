@@ -33,6 +33,7 @@ def test_a_reward_that_the_state_holds_passes_the_logs_range():
     log, truth = speed_log(lambda speeds: speeds), 0.95 * (1 / (1 - GAMMA) - 0.8 / (1 - 0.8 * GAMMA))
     assert value("model", log, pushing, GAMMA, SETTINGS) == pytest.approx(truth, rel=0.1)
     assert truth > 1.1 * most_in_the_log(log)
+    assert value("model", log, pushing, GAMMA, SETTINGS | {"linear_rewards": False}) <= most_in_the_log(log)
 
 
 @pytest.mark.parametrize("reward", [np.square, lambda speeds: speeds.clip(max=0.4)])
