@@ -92,6 +92,11 @@ def real():
     return Path(folder).resolve()
 
 
+@pytest.fixture
+def onnxruntime():
+    return pytest.importorskip("onnxruntime", reason="it has no wheels for Python 3.15")
+
+
 def draw_a_frame():
     """Raise InputError unless dm_control and a renderer work here."""
     import numpy as np

@@ -19,7 +19,7 @@ def always(action):
     return lambda observations: torch.full((len(observations),), action)
 
 
-def test_uniform_policies_on_the_toy_log():
+def test_uniform_policies_on_the_toy_log(onnxruntime):
     log = load_log(INPUTS / "rllib_batches.json")
     policies = {
         "uniform": load_policy("uniform", log),

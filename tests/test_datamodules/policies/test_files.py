@@ -9,7 +9,6 @@ from pathlib import Path
 import h5py
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import torch
 from torch import nn
@@ -93,7 +92,7 @@ def test_d4rls_stored_policies(tmp_path):
         load_policy(write_hdf5(tmp_path / "c", {}))
 
 
-def test_dopes_pickle_agrees_with_its_onnx_graphs(real):
+def test_dopes_pickle_agrees_with_its_onnx_graphs(real, onnxruntime):
     stem, observations = real / "dope/hopper/hopper_online_5", 0.3 * torch.randn(200, 11)
     pickled, sampler = (load_policy(f"{stem}.{suffix}") for suffix in ("pkl", "sampler.onnx"))
     actions = 1.98 * torch.rand(200, 3) - 0.99
@@ -104,7 +103,7 @@ def test_dopes_pickle_agrees_with_its_onnx_graphs(real):
         np.testing.assert_allclose(scores, expected, rtol=1e-3, atol=1e-3)
 
 
-def test_every_real_policy_loads(real):
+def test_every_real_policy_loads(real, onnxruntime):
     policies = load_policies([str(real / name) for name in ("dope", "sb3", "made_with_d3rlpy")])
     assert len(policies) == len([*real.glob("dope/*/*.pkl")]) + 1 + 12 + 2
     assert policies["pen/pen_dapg_5"].settings["head"] == "gaussian"
@@ -116,11 +115,11 @@ def test_every_real_policy_loads(real):
 
 
 @pytest.mark.parametrize("batch", ["N", 1, 3])
-def test_onnx_of_any_batch_size(tmp_path, batch):
+def test_onnx_of_any_batch_size(tmp_path, batch, onnxruntime):
     assert torch.equal(load_policy(write_onnx(tmp_path / "a", batch, "y"))(BATCH.double()), BATCH)
 
 
-def test_outputs_are_read_by_name_or_on_request_and_never_guessed(tmp_path):
+def test_outputs_are_read_by_name_or_on_request_and_never_guessed(tmp_path, onnxruntime):
     named = load_policy(write_onnx(tmp_path / "a", "N", "value", "logits"))
     torch.testing.assert_close(named(BATCH).probs, BATCH.softmax(1))
     pair = write_onnx(tmp_path / "b", 1, "y", "z")
@@ -131,7 +130,7 @@ def test_outputs_are_read_by_name_or_on_request_and_never_guessed(tmp_path):
 
 
 @pytest.mark.parametrize("names", ["action mu log_sigma", "log_sigma mu", "mean std", "mu log_var"])
-def test_outputs_that_are_no_mean_and_log_deviation_are_refused(tmp_path, names):
+def test_outputs_that_are_no_mean_and_log_deviation_are_refused(tmp_path, names, onnxruntime):
     with pytest.raises(InputError, match="the means and then the log standard deviations"):
         load_policy(write_onnx(tmp_path / "a", "N", *names.split()), output="gaussian")(BATCH)
     policy = load_policy(write_onnx(tmp_path / "b", "N", "mu", "log_sigma"), output="gaussian")

@@ -105,7 +105,7 @@ def test_a_recurrent_graph_is_a_policy_with_memory(batch, names, tmp_path):
         assert torch.equal(actions, step * SCORES) and torch.equal(state[1], -step * SCORES[:, None])
 
 
-def test_an_idle_state_is_a_memory_and_another_input_is_none(tmp_path):
+def test_an_idle_state_is_a_memory_and_another_input_is_none(tmp_path, onnxruntime):
     policy, observations = load_policy(INPUTS / "idle_state.onnx", output="logits"), torch.ones(3, 2)
     assert policy(observations, policy.initial_state(observations))[0].probs.tolist() == [[0.5, 0.5]] * 3
     signature = "(float[N, 2] x, float[N, 2] mask) => (float[N, 2] y, float[N, 2] z)"
