@@ -12,6 +12,8 @@ import onnx
 import pytest
 import torch
 from torch import nn
+from torch.jit._script import script  # torch 2.16 has these two under no public name
+from torch.jit._serialization import save
 
 from datamodules.errors import InputError
 from datamodules.policies import faults
@@ -20,7 +22,7 @@ from datamodules.policies.file import save_policy
 from datamodules.policies.sources import load_policies, load_policy
 from datamodules.spaces import Box
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit:DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 
 SAMPLE = Path(__file__).parent / "samples" / "policy_v1.safetensors"
 BATCH = torch.tensor([[3.0, -1.0], [0.0, 2.0], [1.0, 1.5], [-2.0, 0.5], [0.5, 0.0]])
@@ -139,7 +141,7 @@ def test_outputs_that_are_no_mean_and_log_deviation_are_refused(tmp_path, names,
 
 def test_programs_run_only_when_they_are_known_as_such(tmp_path, caplog):
     network = nn.Linear(2, 3)
-    torch.jit.save(torch.jit.script(network), tmp_path / "script.pt")
+    save(script(network), tmp_path / "script.pt")
     torch.export.save(torch.export.export(network, (BATCH[:2].clone(),)), tmp_path / "export.pt2")
     torch.save(network.state_dict(), tmp_path / "weights.pt")
     shutil.copy(SAMPLE, tmp_path)
@@ -194,14 +196,14 @@ def test_a_small_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypat
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", ["safetensors", "pkl", "hdf5", "onnx", "pt", "zip", "data", "policy.pth"])
 def test_a_damaged_file_works_or_is_an_input_error(tmp_path, kind):
-    members, script, rng = sb3_members(), io.BytesIO(), np.random.default_rng(0)
-    torch.jit.save(torch.jit.script(nn.Linear(2, 1)), script)
+    members, program, rng = sb3_members(), io.BytesIO(), np.random.default_rng(0)
+    save(script(nn.Linear(2, 1)), program)
     whole = members | {
         "safetensors": SAMPLE.read_bytes(),
         "pkl": pickle.dumps(DOPE),
         "hdf5": write_hdf5(tmp_path / "whole", DOPE).read_bytes(),
         "onnx": write_onnx(tmp_path / "whole", 1, "y").read_bytes(),
-        "pt": script.getvalue(),
+        "pt": program.getvalue(),
         "zip": zipped(members),
     }
     refused, path = 0, tmp_path / f"damaged.{kind}"

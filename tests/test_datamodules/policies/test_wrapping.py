@@ -89,7 +89,7 @@ def write_graph(path, signature, body):
 
 @pytest.mark.parametrize("batch", ["N", 1])
 @pytest.mark.parametrize("names", ["h_in c_in h_out c_out", "h0 c0 hn cn"])
-def test_a_recurrent_graph_is_a_policy_with_memory(batch, names, tmp_path):
+def test_a_recurrent_graph_is_a_policy_with_memory(batch, names, tmp_path, onnxruntime):
     h, c, next_h, next_c = names.split()
     layered, row = f"float[1, {batch}, 3]", f"float[{batch}, 3]"
     signature = (

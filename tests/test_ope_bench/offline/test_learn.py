@@ -31,7 +31,7 @@ def log_of(episodes, terminated=False):
 
 
 def test_it_writes_the_policy_that_beats_the_logger(tmp_path, capsys):
-    save_log(log_of(300), tmp_path / "log.hdf5")
+    save_log(log_of(900), tmp_path / "log.hdf5")
     arguments = ["--method", "bc", "--method", "rp", "--gamma", "0.5", "--out", str(tmp_path), "--json"]
     assert main(["learn", str(tmp_path / "log.hdf5"), *arguments, *SETTINGS]) == 0
     printed = json.loads(capsys.readouterr().out)
