@@ -72,14 +72,22 @@ def _suites(suites: dict[str, list], boards: dict[str, Leaderboard]) -> Section:
     rows = [
         [
             Value(name, link=f"{name}.html"),
-            _description("suite", own[0].suite),
+            _holds(own),
             name_seeds(row.seed for row in own),
             *_errors(boards[name].overall if name in boards else None),
         ]
         for name, own in suites.items()
     ]
-    caption = "Errors are interquartile means across a suite's tasks. Some logs have fewer seeds."
+    caption = "Errors are interquartile means across a suite's tasks."
     return Section("Suites", [Table.of(["Suite", "Holds", "Seeds", *HEADLINE], rows, texts=3)], caption)
+
+
+def _holds(rows: list) -> str:
+    first, *others = sorted({row.suite for row in rows})
+    if not others:
+        return _description("suite", first)
+    tasks = sorted({row.task for row in rows})
+    return f"{' and '.join(tasks)}, from the suites {' and '.join([first, *others])}"
 
 
 def _beside_dope(boards: dict[str, Leaderboard]) -> Section:

@@ -1,4 +1,4 @@
-# The same tasks on the kind of log that BCRL's authors use: the best policy's, with noise
+# Four of dm_control's tasks from pixels, on the kind of log that BCRL's authors use: the best policy's, with noise
 tasks:
   - finger_turn_hard@48px@40000steps
   - cheetah_run@48px@40000steps

@@ -3,6 +3,7 @@ import re
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from benchmarks import site
@@ -30,6 +31,24 @@ def test_each_published_row_says_how_it_was_made(folder):
     with (folder / "results.csv").open(encoding="utf-8", newline="") as file:
         assert {name for row in csv.DictReader(file) for name in columns if not row[name]} == set()
     assert "\n    ope-bench run " in (folder / "leaderboard.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_each_published_result_has_three_seeds(folder):
+    rows = pd.read_csv(folder / "results.csv", usecols=["task", "dataset", "estimator", "seed"])
+    assert rows.groupby(["task", "dataset", "estimator"]).seed.nunique().min() >= 3
+
+
+def test_the_readmes_errors_are_the_leaderboards():
+    root = FOLDERS[0].parents[1]
+    rows = re.findall(r"(?m)^\| \[`[\w-]+`\]\((.+?)\)[^|]*\|(.*)\|$", (root / "README.md").read_text("utf-8"))
+    assert rows
+    for page, errors in rows:
+        ranked = re.findall(r"(?m)^\| [\d–]+ \| (\w+)[ †]*\| ([\d.]+)", (root / page).read_text("utf-8"))
+        overall = dict(reversed(ranked))  # the first table
+        assert [each.strip() for each in errors.split("|")] == [
+            overall.get(name, "") for name in ("auto", "model", "fqe")
+        ]
 
 
 def test_the_site_links_each_suite_and_shows_its_error(tmp_path):
