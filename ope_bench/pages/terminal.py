@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import rich.box
 import rich.table
 import rich.text
-from rich.cells import cell_len
 from rich.console import Console
 from rich.padding import Padding
 
@@ -55,7 +54,7 @@ def _print_table(console: Console, table: Table) -> None:
     aside = [index for index, column in enumerate(table.columns) if column.is_aside]
     main = [index for index in range(len(table.columns)) if index not in aside]
     grid = _grid(console, table, main, table.rows, with_intervals=True)
-    if _full_width(grid) > console.width:
+    if console.measure(grid, options=console.options.update_width(_UNLIMITED)).maximum > console.width:
         grid = _grid(console, table, main, table.rows, with_intervals=False)
     console.print(grid)
     if rows := [row for row in table.rows if any(row[index].number is not None for index in aside)]:
@@ -84,13 +83,6 @@ def _grid(
     for row in zip(*texts, strict=True):
         grid.add_row(*(_plain(console, text) for text in row))
     return grid
-
-
-def _full_width(grid: rich.table.Table) -> int:
-    """Return the width with no line wrapped. Rich's own measure takes as long as the printing."""
-    texts = ([column.header, *column.cells] for column in grid.columns)
-    widths = [max(cell_len(line) for text in each for line in str(text).split("\n")) for each in texts]
-    return sum(widths) + (len(widths) - 1) * (grid.padding[1] + bool(grid.box))
 
 
 def _plain(console: Console, text: str, style: str = "") -> rich.text.Text:
