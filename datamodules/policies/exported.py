@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.jit._serialization import load as load_torchscript  # torch 2.16 has no `torch.jit.load`
 from torch.utils._pytree import tree_map
 
 from datamodules.errors import InputError, import_extra, reading
@@ -149,8 +148,11 @@ def _torch_type(tensor: Any) -> torch.dtype:
 
 
 def read_torchscript_policy(path: Path) -> Callable[[Tensor], Any]:
-    with reading(path), warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
-        module = load_torchscript(path, map_location="cpu").eval()
+    from torch.jit._serialization import load  # torch 2.16 has no `torch.jit.load`
+
+    with reading(path), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r".*torch\.jit\.load")  # that it is deprecated
+        module = load(path, map_location="cpu").eval()
     return lambda observations: module(observations)  # hides the module, whose traced constants cannot move
 
 
