@@ -50,7 +50,7 @@ def test_a_late_action_is_found_and_valued():
         linear_log(delay=2, count=600), {"a": pushing(0.5)}, ["model"], 0.8, settings={"model": MODEL}
     )
     assert report.state["earlier"] == {"observations": 0, "actions": 2, "rewards": 0}
-    assert report.estimates[0].value == pytest.approx(0.8**2 * problems.pushing_value(0.5, 0.8), rel=0.1)
+    assert report.estimates[0].value == pytest.approx(0.8**2 * problems.pushing_value(0.5, 0.8), rel=0.06)
     assert [each["code"] for each in report.to_dict()["findings"]] == ["state_added"]
 
 
