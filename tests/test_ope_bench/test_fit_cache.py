@@ -21,7 +21,10 @@ from ope_bench.fitting.cache import FitCache
 from ope_bench.fitting.keys import policy_free_key
 from ope_bench.fitting.methods import make
 from ope_bench.fitting.pipeline import Pipeline
+from ope_bench.testing.problems import blank_cells, measuring
 from tests.known_problems import drift, fit, pushing
+from tests.test_lightning_modules.auto.test_adapted_ensemble import dials
+from tests.test_lightning_modules.latent.test_latent_state import dimming, lamp_log
 
 SMALL = {"steps": 4, "settling_steps": 2, "width": 4, "rollouts": 8}
 ONE, TWO = {"a": pushing(0.3)}, {"b": pushing(-0.2), "a": pushing(0.1)}
@@ -93,6 +96,28 @@ def test_auto_refits_only_what_the_policies_shape(trained):
     reused = answer(TWO)
     assert trained == ["FQE"]
     assert reused == answer(TWO, cache=False)
+
+
+KINDS = {
+    "narrow": lambda: (drift(20), ONE, "observation"),
+    "wide": lambda: (dials(6), ONE, "observation"),
+    "history": lambda: (dials(6), ONE, "history"),
+    "blanks": lambda: (blank_cells(), {"a": measuring}, "history"),
+    "images": lambda: (lamp_log(), {"a": dimming}, "observation"),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", ["auto", "repb_sde", "fqe", "bcrl", "bestdice", "dreamer"])
+def test_the_same_call_again_reads_every_stage_and_gives_the_same(name, kind, trained, tmp_path, monkeypatch):
+    wanted, (log, policies, state) = Stage.wanted_steps, KINDS[kind]()
+    monkeypatch.setattr(Stage, "wanted_steps", lambda stage: min(wanted(stage), 2))
+    options = {"settings": {"auto": {"effort": 0.01}} if name == "auto" else {}, "state": state}
+    first = ope_bench.evaluate(log, policies, [name], 0.5, out=tmp_path / "out", **options)
+    assert trained
+    trained.clear()
+    assert ope_bench.evaluate(log, policies, [name], 0.5, out=tmp_path / "out", **options) == first
+    assert trained == []
 
 
 def test_it_says_where_a_fit_is_kept_and_that_it_is_reused(fits, caplog, monkeypatch):
