@@ -31,6 +31,7 @@ class AdaptedEnsemble(Ensemble):
     """
 
     added_later = 2
+    version = 2
     is_enabled = True  # not in a checkpoint of the first release, which had one ensemble for all logs
     passes, most_steps = tuning.ADAPTED_PASSES, tuning.MAX_ADAPTED_STEPS
     model: DenoisingNetwork
@@ -68,6 +69,9 @@ class AdaptedEnsemble(Ensemble):
             clone.build_networks()
         if self.applies:
             super().build()
+
+    def rate_factor(self, progress: float) -> float:
+        return min(progress / 0.03, 1 - progress)  # a straight fall fits them better than a cosine
 
     def loss(self, batch: Batch) -> Tensor:
         return self._loss_of(self.model, batch)

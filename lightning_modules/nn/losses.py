@@ -5,6 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+MAX_WEIGHED = (
+    10.0  # the log-variance beyond which an entry's weight stops growing, lest an outlier's overflow
+)
+
 
 def check_shapes(*tensors: Tensor) -> None:
     """Refuse unequal last dimensions: broadcasting (batch, 1) against (batch,) gives a wrong loss."""
@@ -30,7 +34,7 @@ def beta_nll(
     misfit = (mean - target).square() * torch.exp(-log_variance)
     if freedom:
         misfit = (freedom + 1) * torch.log1p(misfit / freedom)
-    return (misfit + log_variance) * torch.exp(beta * log_variance.detach())
+    return (misfit + log_variance) * torch.exp(beta * log_variance.detach().clamp(max=MAX_WEIGHED))
 
 
 def flow_imbalance(

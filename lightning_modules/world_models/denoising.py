@@ -2,14 +2,15 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import silu
 
 from datamodules.batches.transitions import Batch
 from datamodules.spec import Spec
 from datamodules.state.layout import StateLayout
-from lightning_modules.nn.networks import StackedLinear, StackedMlp
+from lightning_modules.nn.mechanics import MechanicsLayers
+from lightning_modules.nn.networks import StackedLinear
 from lightning_modules.world_models.dynamics_network import DynamicsNetwork, Prediction
 
+DEPTH = 5  # hidden layers
 MAX_NOISE = 2.0  # at a level of 1, in mean absolute errors of the network's own step
 CLEAN_SHARE = 1 / 3  # of a batch gets no noise
 FIRST_ERROR, ERROR_RATE = 0.3, 0.05  # of the running mean of those errors, in standardised units
@@ -25,10 +26,13 @@ class DenoisingNetwork(DynamicsNetwork):
     Networks", 2020. A linear shortcut from inputs to outputs carries trends on beyond the log.
     """
 
+    beta = 0.25  # at 0 it neglects the hard steps, and at 0.5 it fits the rest less closely
+
     def __init__(self, spec: Spec, members: int, width: int, level: float = 0.0) -> None:
         super().__init__(spec, members, width, "state_action", "student")
         inputs, self.level = self.features.observation_size + self.features.action_size + 1, level
-        self.encoder = StackedMlp(members, [inputs, width, width, width], silu)
+        self.encoder = MechanicsLayers(members, inputs, self.arrival.observation_size, width, DEPTH)
+        self.decoder = StackedLinear(members, width, sum(self.sizes))
         self.shortcut = StackedLinear(members, inputs, len(self.continuous), gain=0.01)
         self.error_sizes = nn.Buffer(torch.full((len(self.continuous),), FIRST_ERROR))
 
@@ -36,7 +40,7 @@ class DenoisingNetwork(DynamicsNetwork):
         seen = self.features.of_observations(observations)
         levels = seen.new_full((len(seen), 1), self.level) if levels is None else levels
         inputs = torch.cat([seen, self.features.of_actions(actions), 2 * levels], dim=1)
-        predicted = self.decode(self.squash(self.encoder(inputs)), actions)
+        predicted = self.decode(self.encoder(inputs), actions)
         return predicted._replace(change=predicted.change + self.shortcut(inputs))
 
     def denoising_errors(self, batch: Batch, layout: StateLayout) -> Tensor:
@@ -44,10 +48,11 @@ class DenoisingNetwork(DynamicsNetwork):
         states = batch.observations.reshape(len(batch.steps), -1)
         levels = ((torch.rand_like(batch.rewards[:, None]) - CLEAN_SHARE) / (1 - CLEAN_SHARE)).clamp(min=0)
         sizes = MAX_NOISE * levels * self.error_sizes * self.change_scale.std
-        for first in (0, *layout.earlier_changes):
-            states = states.index_add(
-                1, first + self.continuous, (sizes * torch.randn_like(sizes)).to(states)
-            )
+        noise = sizes * torch.randn_like(sizes)
+        for first in layout.earlier_changes:  # as in a rollout, an earlier step's error is still in the state
+            earlier = sizes * torch.randn_like(sizes)
+            states, noise = states.index_add(1, first + self.continuous, earlier.to(states)), noise + earlier
+        states = states.index_add(1, self.continuous, noise.to(states))
         batch = batch._replace(observations=states, next_observations=batch.next_observations.flatten(1))
         predicted = self(states, batch.actions, levels)
 

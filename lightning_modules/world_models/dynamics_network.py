@@ -34,6 +34,9 @@ class DynamicsNetwork(nn.Module):
     """(s,a) → swish → swish → tanh φ → swish → heads; or s → swish → tanh φ → swish → heads by action."""
 
     squash: Activation = staticmethod(tanh)  # makes φ
+    beta = 0.5  # of `beta_nll`, for the next observation
+    encoder: nn.Module
+    decoder: nn.Module
 
     def __init__(
         self, spec: Spec, members: int, width: int, representation: Representation, likelihood: Likelihood
@@ -115,7 +118,7 @@ class DynamicsNetwork(nn.Module):
         else:  # one Gaussian variance for all rewards, since weights that vary would bias their mean
             reward = beta_nll(predicted.reward, self.reward_noise(), rewards)
         reward = self._own_column(reward, batch, rarity=self.spec.ending_share)
-        return reward * self.reward_weight + self._arrival_errors(predicted, batch, beta=0.5)
+        return reward * self.reward_weight + self._arrival_errors(predicted, batch, self.beta)
 
     def misfits(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return each member's loss on the next observation and on the reward, both as log-variances."""

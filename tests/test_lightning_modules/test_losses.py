@@ -30,6 +30,12 @@ def test_beta_nll_is_weighted_by_sigma_without_gradient():
     assert log_variance.grad.item() == pytest.approx(0, abs=1e-6)  # the variance is already right
 
 
+def test_beta_nll_stays_finite_where_an_outlier_gets_a_huge_variance():
+    log_variance = torch.tensor([400.0], requires_grad=True)
+    losses.beta_nll(torch.tensor([0.0]), log_variance, torch.tensor([2.0])).backward()
+    assert log_variance.grad.item() == pytest.approx(math.exp(losses.MAX_WEIGHED / 2))
+
+
 def test_flow_imbalance_on_the_toy():
     imbalance = losses.flow_imbalance(ONE_HOT, NEXT, NEXT[:1], NONE_END, 0.9)
     assert imbalance.tolist() == pytest.approx([0.14, -0.19, 0.16, -0.11])
