@@ -15,12 +15,17 @@ def tanh(x: Tensor) -> Tensor:
     return torch.sigmoid(2 * x) * 2 - 1  # several times faster than torch.tanh on some CPUs
 
 
+def normalised(x: Tensor) -> Tensor:
+    size = x.shape[-1:]
+    return torch.layer_norm(x, size, x.new_ones(size), x.new_zeros(size))  # twice as fast on a CPU with these
+
+
 def normalised_silu(x: Tensor) -> Tensor:
-    return functional.silu(functional.layer_norm(x, x.shape[-1:]))
+    return functional.silu(normalised(x))
 
 
 def normalised_relu(x: Tensor) -> Tensor:
-    return functional.layer_norm(x, x.shape[-1:]).relu_()
+    return normalised(x).relu_()
 
 
 def steep_silu(x: Tensor) -> Tensor:

@@ -4,7 +4,8 @@ Vyas et al., "SOAP: Improving and Stabilizing Shampoo using Adam", 2024. Librari
 time, and our layers are stacks of them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 REFRESH_EVERY = 20  # steps, after the first few
 COVARIANCE_RATE = 0.03  # of the gradients' running covariances, which are updated at every other step
 MAX_ROTATED = 512  # a longer side of a matrix is not rotated
+MAX_SMALL = 10_000  # entries of a single matrix: on these, oneDNN takes longer to start than to multiply
 
 State = dict[str, Any]
 
@@ -25,14 +27,15 @@ class Soap(torch.optim.AdamW):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
-        with torch.no_grad():
-            rotated = [
-                (group, weight, weight.clone(), _stack(weight.grad))
-                for group in self.param_groups
-                if group.get("soap")
-                for weight in group["params"]
-                if weight.grad is not None and _is_rotated(weight, group)
-            ]
+        rotated = [
+            (group, weight, weight.detach().clone(), _stack(weight.grad))
+            for group in self.param_groups
+            if group.get("soap")
+            for weight in group["params"]
+            if weight.grad is not None and _is_rotated(weight, group)
+        ]
+        are_small = all(weight.ndim == 2 and weight.numel() <= MAX_SMALL for _, weight, _, _ in rotated)
+        with torch.no_grad(), _onednn_unless(are_small):
             for _, weight, _, gradient in rotated:  # from 0, AdamW leaves its bare update in the weight
                 weight.grad = _rotate(self.state[weight], gradient).view_as(weight)
                 weight.zero_()
@@ -50,6 +53,16 @@ class Soap(torch.optim.AdamW):
 def preconditioned(groups: list[State], weight_decay: float) -> list[State]:
     soap = {"soap": True, "betas": (0.9, 0.99), "eps": 1e-10, "weight_decay": weight_decay}
     return [group | soap for group in groups]
+
+
+@contextmanager
+def _onednn_unless(is_off: bool) -> Iterator[None]:
+    onednn: Any = torch.backends.mkldnn
+    before, onednn.enabled = onednn.enabled, onednn.enabled and not is_off
+    try:
+        yield
+    finally:
+        onednn.enabled = before
 
 
 def _is_rotated(weight: Tensor, group: State) -> bool:

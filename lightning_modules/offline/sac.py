@@ -204,7 +204,7 @@ class PenalisedSAC(Learner):
 
     def before_step(self) -> None:
         super().before_step()
-        move_towards(self.targets, self.critics, self.target_rate)
+        move_towards(self.targets.network, self.critics.network, self.target_rate)
         latest, since = divmod(self.steps_done, self.rollout_every)
         if since == 0:
             self.round_actors[latest % self.rounds_kept].load_state_dict(self.actor.state_dict())

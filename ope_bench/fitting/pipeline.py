@@ -90,7 +90,7 @@ class Pipeline:
             progress.info("Training %s for %s steps", name, f"{stage.wanted_steps():,}")
             countdown = Countdown(name, stage.wanted_steps())
             stopwatch = Stopwatch(self.clock, saved["seconds"] if saved else 0.0, callbacks, countdown)
-            hooks = [*callbacks, stopwatch, DropOptimizerState(), LastCheckpoint(path)]
+            hooks = [*callbacks, stopwatch, StageCheckpoint(path)]
             self._train(stage, logger, hooks, resumed=path if saved else None)
             if shared_key:
                 path.replace(finished)
@@ -146,7 +146,7 @@ class Stopwatch(Callback):
         checkpoint["seconds"] = self.seconds = max(self.clock() - self.start - spent_by_others, 0.0)
 
 
-class DropOptimizerState(Callback):
+class StageCheckpoint(LastCheckpoint):
     """Keeps only the weights of a finished stage: Adam's state is twice their size."""
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
