@@ -40,7 +40,10 @@ class Choice(NamedTuple):
             return "No snapshot has a value, so none is chosen."
         if self.beats_logger:
             return f"Chosen: {self.name}, which is safely better than the logging policy."
-        return f"No snapshot is surely better than the logging policy. {self.name} has the highest estimate."
+        return (
+            "No snapshot that could be the best is surely better than the logging policy. "
+            f"{self.name} has the highest estimate."
+        )
 
 
 def learn(
@@ -106,7 +109,11 @@ def split(log: Log, seed: int) -> tuple[Log, Log]:
 
 
 def choose(report: Report) -> tuple[str | None, bool]:
-    """Return the best of the policies that surely beat the logger, or else of all, and whether it does."""
-    sure = report.verdict.better_than_logger if report.verdict else []
+    """Return the best of the policies that surely beat the logger, or else of all, and whether it does.
+
+    A policy that another clearly beats is not chosen for being sure: a clone's narrow interval often is.
+    """
+    verdict = report.verdict
+    sure = [name for name in verdict.better_than_logger if name in verdict.in_the_running] if verdict else []
     values = {row.policy: row.value for row in report.estimates if row.value is not None}
     return max(sure or values, key=values.__getitem__, default=None), bool(sure)

@@ -63,18 +63,20 @@ def test_no_episode_serves_both_the_training_and_the_choice():
 
 
 @pytest.mark.parametrize(
-    ("values", "sure", "expected"),
+    ("values", "sure", "beaten", "expected"),
     [
-        ({"a": 1, "b": 2, "c": 3}, ["b", "a"], ("b", True)),
-        ({"a": 1, "b": 2, "c": None}, [], ("b", False)),
-        ({"a": None}, [], (None, False)),
+        ({"a": 1, "b": 2, "c": 3}, ["b", "a"], [], ("b", True)),
+        ({"a": 1, "b": 2, "c": 3}, ["a"], ["a"], ("c", False)),
+        ({"a": 1, "b": 2, "c": None}, [], [], ("b", False)),
+        ({"a": None}, [], [], (None, False)),
     ],
 )
-def test_a_sure_gain_comes_before_a_higher_estimate(values, sure, expected):
+def test_a_sure_gain_comes_before_a_higher_estimate_unless_it_is_clearly_beaten(
+    values, sure, beaten, expected
+):
     rows = [SimpleNamespace(policy=name, value=value) for name, value in values.items()]
-    assert (
-        choose(SimpleNamespace(estimates=rows, verdict=SimpleNamespace(better_than_logger=sure))) == expected
-    )
+    verdict = SimpleNamespace(better_than_logger=sure, in_the_running=values.keys() - beaten)
+    assert choose(SimpleNamespace(estimates=rows, verdict=verdict)) == expected
 
 
 @pytest.mark.parametrize(
