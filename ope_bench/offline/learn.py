@@ -9,6 +9,7 @@ import numpy as np
 from datamodules.batches.blocks import dealt
 from datamodules.errors import InputError
 from datamodules.files.storage import digest, make_folder
+from datamodules.files.text import listed
 from datamodules.log import Log
 from datamodules.policies.candidate import EndingRule
 from datamodules.policies.file import save_policy
@@ -40,10 +41,9 @@ class Choice(NamedTuple):
             return "No snapshot has a value, so none is chosen."
         if self.beats_logger:
             return f"Chosen: {self.name}, which is safely better than the logging policy."
-        return (
-            "No snapshot that could be the best is surely better than the logging policy. "
-            f"{self.name} has the highest estimate."
-        )
+        if self.report.verdict and (sure := self.report.verdict.better_than_logger):
+            return f"{self.name} has the highest estimate, but the gain is sure only for {listed(sure)}."
+        return f"No snapshot is surely better than the logging policy. {self.name} has the highest estimate."
 
 
 def learn(
@@ -109,11 +109,10 @@ def split(log: Log, seed: int) -> tuple[Log, Log]:
 
 
 def choose(report: Report) -> tuple[str | None, bool]:
-    """Return the best of the policies that surely beat the logger, or else of all, and whether it does.
+    """Return the policy with the highest estimate, and whether it surely beats the logger.
 
-    A policy that another clearly beats is not chosen for being sure: a clone's narrow interval often is.
+    Preferring a sure one would often give a clone, whose interval is narrow and whose gain is slight.
     """
-    verdict = report.verdict
-    sure = [name for name in verdict.better_than_logger if name in verdict.in_the_running] if verdict else []
     values = {row.policy: row.value for row in report.estimates if row.value is not None}
-    return max(sure or values, key=values.__getitem__, default=None), bool(sure)
+    best = max(values, key=values.__getitem__, default=None)
+    return best, report.verdict is not None and best in report.verdict.better_than_logger

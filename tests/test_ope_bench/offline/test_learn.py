@@ -63,19 +63,17 @@ def test_no_episode_serves_both_the_training_and_the_choice():
 
 
 @pytest.mark.parametrize(
-    ("values", "sure", "beaten", "expected"),
+    ("values", "sure", "expected"),
     [
-        ({"a": 1, "b": 2, "c": 3}, ["b", "a"], [], ("b", True)),
-        ({"a": 1, "b": 2, "c": 3}, ["a"], ["a"], ("c", False)),
-        ({"a": 1, "b": 2, "c": None}, [], [], ("b", False)),
-        ({"a": None}, [], [], (None, False)),
+        ({"a": 1, "b": 2, "c": 3}, ["c", "a"], ("c", True)),
+        ({"a": 1, "b": 2, "c": 3}, ["a"], ("c", False)),
+        ({"a": 1, "b": 2, "c": None}, [], ("b", False)),
+        ({"a": None}, [], (None, False)),
     ],
 )
-def test_a_sure_gain_comes_before_a_higher_estimate_unless_it_is_clearly_beaten(
-    values, sure, beaten, expected
-):
+def test_the_highest_estimate_is_chosen_and_is_called_sure_only_if_it_is(values, sure, expected):
     rows = [SimpleNamespace(policy=name, value=value) for name, value in values.items()]
-    verdict = SimpleNamespace(better_than_logger=sure, in_the_running=values.keys() - beaten)
+    verdict = SimpleNamespace(better_than_logger=sure)
     assert choose(SimpleNamespace(estimates=rows, verdict=verdict)) == expected
 
 
