@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from lightning_modules import FQE, WDR, Auto, Estimator, Model
+from lightning_modules.auto.adapted_ensemble import AdaptedEnsemble
 from lightning_modules.stage import Stage
 from lightning_modules.world_models.endings import Endings
 from ope_bench.fitting.first_release import counted_fields
@@ -29,7 +30,8 @@ class Mine(FQE):
 def test_an_estimator_has_the_first_releases_hash(name, settings, released, monkeypatch):
     as_released = {"auto": {}, "repb_sde": {"alpha": 0.01}, "fqe": {"target_steps": 1}}  # have new results
     assert (identity(make(name, settings, Estimator)) == released) != (name in as_released)
-    monkeypatch.setattr(Auto, "version", 1)
+    for kind in (Auto, AdaptedEnsemble):
+        monkeypatch.setattr(kind, "version", 1)
     estimator = make(name, as_released.get(name, {}) | settings, Estimator)
     if name == "auto":
         estimator.stages["wdr"] = WDR.from_settings({})
