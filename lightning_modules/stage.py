@@ -26,6 +26,7 @@ from lightning_modules.settings import (
 )
 
 CHECKPOINT_FORMAT = 1
+WARM_UP = 0.03  # of a fit, over which the learning rate rises
 _UNSET_EPOCHS = 1000  # what Lightning makes of a Trainer with no limit
 _BUSY_NAMES = {"_current_fx_name", "steps_done", "active"}  # Lightning sets the first around every hook
 
@@ -112,7 +113,7 @@ class Stage(RemembersArguments, LightningModule):
 
     def rate_factor(self, progress: float) -> float:
         """Return the share of the peak learning rate: a short warm-up, then a cosine down to 0."""
-        return min(1.0, progress / 0.03) * (1 + math.cos(math.pi * progress)) / 2
+        return min(1.0, progress / WARM_UP) * (1 + math.cos(math.pi * progress)) / 2
 
     # Its settings and its stages
 

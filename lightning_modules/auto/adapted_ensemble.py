@@ -15,6 +15,7 @@ from lightning_modules.auto.matching import Neighbours
 from lightning_modules.auto.replay import Replayer, best_level
 from lightning_modules.nn.encoders import has_images
 from lightning_modules.nn.soap import Soap, preconditioned
+from lightning_modules.stage import WARM_UP
 from lightning_modules.world_models.denoising import DenoisingNetwork
 from lightning_modules.world_models.dynamics_network import DynamicsNetwork
 from lightning_modules.world_models.returns import can_extrapolate, summarise_rollouts
@@ -71,7 +72,7 @@ class AdaptedEnsemble(Ensemble):
             super().build()
 
     def rate_factor(self, progress: float) -> float:
-        return min(progress / 0.03, 1 - progress)  # a straight fall fits them better than a cosine
+        return min(progress / WARM_UP, 1 - progress)  # a straight fall fits them better than a cosine
 
     def loss(self, batch: Batch) -> Tensor:
         return self._loss_of(self.model, batch)

@@ -16,7 +16,7 @@ OUTCOME_EFFORT = 0.25  # for another outcome's Q, which mostly serves to test th
 ERROR_DRAWS = 2000  # put the ends of a 90% interval within a few percent of its width
 
 # With many columns: the adapted ensemble
-ADAPTED_WIDTH, ADAPTED_PASSES, MAX_ADAPTED_STEPS = 112, 17, 4000  # in equal time, this beats a width of 200
+ADAPTED_WIDTH, ADAPTED_PASSES, MAX_ADAPTED_STEPS = 112, 17, 4000  # in equal time, fewer, wider layers lose
 ADAPTED_TAIL = 0.1  # of the discount is extrapolated: that errs far less than these models do
 SCOUTS, SCOUTED_VISITS = 32, 1024  # rollouts that show where a policy goes, and steps drawn from them
 MAX_ADAPTING_STEPS, ADAPTING_NEIGHBOURS = 160_000, 32  # logged steps searched, and taken for each visit

@@ -5,9 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-MAX_WEIGHED = (
-    10.0  # the log-variance beyond which an entry's weight stops growing, lest an outlier's overflow
-)
+MAX_WEIGHED = 10.0  # a higher log-variance gets no more weight, or an outlier's would overflow
 
 
 def check_shapes(*tensors: Tensor) -> None:

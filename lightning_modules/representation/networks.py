@@ -11,7 +11,7 @@ from torch.nn import functional
 from datamodules.spec import Spec
 from lightning_modules.nn.encoders import ImageSettings
 from lightning_modules.nn.features import Features
-from lightning_modules.nn.networks import Activation, StackedMlp, steep_silu, tanh
+from lightning_modules.nn.networks import Activation, StackedMlp, normalised, steep_silu, tanh
 
 MAX_PRODUCTS = 320  # of a state's features with an action's
 STATE_WIDTH = 128  # of the hidden layer that encodes a vector
@@ -102,7 +102,7 @@ class ProductFeatures(StateActionFeatures):
     def of_inputs(self, inputs: Tensor) -> Tensor:
         if self.mlp is None:
             return inputs[None]
-        return tanh(functional.layer_norm(self.mlp(inputs), [self.size]))
+        return tanh(normalised(self.mlp(inputs)))
 
     def expected(self, states: Tensor, choices: Tensor) -> Tensor:
         actions = choices if self.action_count else self.inputs.of_actions(choices)

@@ -150,6 +150,7 @@ class StageCheckpoint(LastCheckpoint):
     """Keeps only the weights of a finished stage: Adam's state is twice their size."""
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(trainer, pl_module, checkpoint)
         if pl_module.steps_done == pl_module.wanted_steps():
             del checkpoint["optimizer_states"], checkpoint["loops"]
 
