@@ -139,6 +139,14 @@ class Problem(LightningDataModule):
         problem.candidates = [Candidate(real.name, policy, real.space) for real, policy in pairs]
         return problem
 
+    def with_policies(self, policies: Sequence[Policy], spec: Spec) -> "Problem":
+        """Return the same log with other policies, which `spec` names. They read the whole state."""
+        problem = self._without("fingerprint", "choices", "start_choices")
+        pairs = zip(spec.policies, policies, strict=True)
+        problem.candidates = [Candidate(name, policy, self.log.action_space) for name, policy in pairs]
+        problem.spec = spec
+        return problem
+
     def _without(self, *cached: str) -> "Problem":
         problem = copy.copy(self)
         problem.trainer = None

@@ -194,7 +194,7 @@ class Stage(RemembersArguments, LightningModule):
         for stage in self.all_stages():
             if hasattr(stage, "given_problem"):
                 _check_same_problem(spec, stage.given_problem.spec)
-            if stage.added_later and stage is not self:  # `setup` may have built what the checkpoint lacks
+            if stage.added_later:  # `setup` may have built what the checkpoint lacks
                 for name in {*stage._modules, *stage._parameters, *stage._buffers} - {"stages"}:
                     delattr(stage, name)
             stage._build_from(spec, saved.get("seed", 0))

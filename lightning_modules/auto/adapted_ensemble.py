@@ -9,14 +9,14 @@ from datamodules.batches.seeding import seeded
 from datamodules.batches.transitions import Batch
 from datamodules.policies.candidate import Candidate
 from lightning_modules.auto import tuning
-from lightning_modules.auto.ensemble import Ensemble, Models, predicts_for_policies
+from lightning_modules.auto.ensemble import Ensemble, Models
 from lightning_modules.auto.episode_clone import EpisodeClone
 from lightning_modules.auto.matching import Neighbours
 from lightning_modules.auto.replay import Replayer, best_level
-from lightning_modules.nn.encoders import has_images
 from lightning_modules.nn.soap import Soap, preconditioned
 from lightning_modules.stage import WARM_UP
 from lightning_modules.world_models.denoising import DenoisingNetwork
+from lightning_modules.world_models.dynamics import predicts_for_policies
 from lightning_modules.world_models.dynamics_network import DynamicsNetwork
 from lightning_modules.world_models.returns import can_extrapolate, summarise_rollouts
 from lightning_modules.world_models.side_models import SideModels
@@ -27,13 +27,11 @@ class AdaptedEnsemble(Ensemble):
     """Denoising networks, whose level is set by replaying the log, and which then train on for each policy.
 
     That last training is on the logged steps nearest to the policy's own, and is not kept in a checkpoint.
-    A state learned from images gets a fixed level and no such training, which gained nothing there. Its
-    replay would test nothing, as the episodes' clone misses whatever the state misses.
+    A state learned from images has no replay. It gets a fixed level, and such training gained nothing there.
     """
 
     added_later = 2
     version = 2
-    is_enabled = True  # not in a checkpoint of the first release, which had one ensemble for all logs
     passes, most_steps = tuning.ADAPTED_PASSES, tuning.MAX_ADAPTED_STEPS
     model: DenoisingNetwork
 
@@ -52,22 +50,19 @@ class AdaptedEnsemble(Ensemble):
 
     @property
     def applies(self) -> bool:
-        """Whether the states are wide vectors."""
-        return self.is_enabled and self.spec.predicted.is_wide and predicts_for_policies(self.spec)
+        """Whether the states are wide vectors. The first release had one ensemble for all logs."""
+        return self.clone.is_enabled and self.spec.predicted.is_wide and predicts_for_policies(self.spec)
 
     @property
-    def adapts(self) -> bool:
-        return self.applies and not has_images(self._given_spec)
+    def clone(self) -> EpisodeClone:
+        return self.stage("clone", EpisodeClone)
 
     @property
     def tail(self) -> float:
         return tuning.ADAPTED_TAIL if can_extrapolate(self.problem, tuning.ADAPTED_TAIL) else super().tail
 
     def build(self) -> None:
-        clone = self.stage("clone", EpisodeClone)
-        self.is_needed, clone.is_needed = self.applies, self.adapts
-        if self.adapts:
-            clone.build_networks()
+        self.is_needed = self.applies
         if self.applies:
             super().build()
 
@@ -84,10 +79,10 @@ class AdaptedEnsemble(Ensemble):
         def simulation_at(level: float) -> Simulation:
             return Simulation(self._copy(level), self.reward_model(), sides, self.problem)
 
-        if not self.adapts:
+        if not self.clone.applies:
             shared = simulation_at(tuning.LEARNED_STATE_LEVEL)
             return Models(shared, [shared.model] * len(self.spec.policies))
-        replay, plain = Replayer(self.stage("clone", EpisodeClone), tail), simulation_at(0.0)
+        replay, plain = Replayer(self.clone, tail), simulation_at(0.0)
         level = best_level(replay(plain), replay(simulation_at(1.0)))
         shared = simulation_at(level) if level else plain
         data = self.problem.data

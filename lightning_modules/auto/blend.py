@@ -14,6 +14,7 @@ from lightning_modules.auto.counts import from_counts
 from lightning_modules.auto.ensemble import Rollouts
 from lightning_modules.auto.importance_weights import from_weights
 from lightning_modules.auto.matching import Matcher
+from lightning_modules.auto.replay import Replay
 from lightning_modules.auto.residuals import Bias
 from lightning_modules.estimators.behaviour import logger_returns
 from lightning_modules.estimators.doubly_robust import WDR
@@ -51,8 +52,11 @@ def with_counts(problem: Problem, effort: float) -> Blend:
     return Blend(counts, {"counts": counts}, counts, table.guessed_shares().cpu())
 
 
-def with_model(rollouts: Rollouts, fqe: FQE) -> Blend:
-    """Blend a model and Q, each tested on the logged steps that are most like each policy's own."""
+def with_model(rollouts: Rollouts, fqe: FQE, replay_in_q: Replay | None = None) -> Blend:
+    """Blend a model and Q, each tested on the logged steps that are most like each policy's own.
+
+    On wide vectors, each is also corrected by its replay of the log. The model's rollouts hold theirs.
+    """
     problem, seed = fqe.problem, fqe.problem.seed
     logged = problem.data[residuals.tested_steps(problem)]
     matcher = Matcher(problem, logged)
@@ -69,9 +73,12 @@ def with_model(rollouts: Rollouts, fqe: FQE) -> Blend:
     tested = replace(rollouts.component, fit_errors=noise * tuning.MODEL_TEST_NOISE)
     tested = _with_min_error(tested.widened(of_model.shown, "model", seed), tuning.MIN_MODEL_ERROR, fqe)
     q = _tested(fqe, of_q)
+    if replay_in_q is not None:
+        corrections = replay_in_q.correction(q.values)
+        q = replace(q, values=q.values + corrections)
+        q = q.widened(replay_in_q.errors(corrections, fqe.scale), "replay in Q", seed)
     if rollouts.replay is not None:
-        typical = torch.tensor(tuning.REPLAY_ERROR * rollouts.replay.miss * fqe.scale)
-        tested = tested.widened(rollouts.corrections.hypot(typical.double()), "replay", seed)
+        tested = tested.widened(rollouts.replay.errors(rollouts.corrections, fqe.scale), "replay", seed)
         q = q.widened(tuning.MIN_Q_GAP_SHARE * (q.values - tested.values), "replayed", seed)
 
     # A gap that the tests do not explain counts against Q, whose errors off the data feed on themselves.

@@ -10,11 +10,9 @@ import torch
 from torch import Tensor
 
 from datamodules.batches.blocks import folds_of
-from datamodules.spec import Spec
 from lightning_modules.auto import errors, tuning
 from lightning_modules.auto.component import Component
 from lightning_modules.auto.replay import Replay
-from lightning_modules.nn.encoders import has_images
 from lightning_modules.world_models.dynamics import Dynamics
 from lightning_modules.world_models.dynamics_network import DynamicsNetwork
 from lightning_modules.world_models.returns import (
@@ -26,11 +24,6 @@ from lightning_modules.world_models.returns import (
 from lightning_modules.world_models.rollouts import WorldModel
 from lightning_modules.world_models.side_models import SideModels
 from lightning_modules.world_models.simulation import Simulation
-
-
-def predicts_for_policies(spec: Spec) -> bool:
-    """Return whether the observations are vectors that the policies read, so that rollouts can draw them."""
-    return not (has_images(spec) or spec.has_policy_stream)
 
 
 class Models(NamedTuple):

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, silu, softplus
@@ -16,6 +17,7 @@ from lightning_modules.nn.features import Features
 from lightning_modules.nn.networks import StackedMlp, draw_category
 from lightning_modules.nn.soap import preconditioned
 from lightning_modules.stage import Stage
+from lightning_modules.world_models.dynamics import predicts_for_policies
 
 MIN_WIDTH, MAX_WIDTH, STEPS_PER_UNIT = 32, 128, 400  # a wide network learns a small log by heart
 MAX_CODES, CODE_SIZE, CODE_GAIN = 4096, 4, 2.0
@@ -37,12 +39,21 @@ class EpisodeClone(Stage):
 
     depends_on_policies = False
     added_later = 2
+    is_enabled = True  # not in a checkpoint of the first release
 
     def __init__(self) -> None:
         super().__init__(batch_size=512, learning_rate=1e-2)
 
-    def build_networks(self) -> None:
-        """Make the networks, once the stage that relies on it knows that it needs them."""
+    @property
+    def applies(self) -> bool:
+        """Whether the log holds wide vectors. On a state learned from images, it misses what that misses."""
+        given = self._given_spec
+        return self.is_enabled and given.predicted.is_wide and predicts_for_policies(given)
+
+    def build(self) -> None:
+        self.is_needed = self.applies
+        if not self.applies:
+            return
         self.features = Features(self.spec.markov)
         outputs = self.spec.action_count or 2 * self.features.action_size
         width = min(max(self.spec.transitions // STEPS_PER_UNIT, MIN_WIDTH), MAX_WIDTH)
@@ -63,6 +74,21 @@ class EpisodeClone(Stage):
         data, count = self.problem.data, self.problem.log.episodes
         episodes = torch.searchsorted(data.start_rows, data.rows[steps], right=True) - 1
         return CODE_GAIN * self.codes[episodes * min(count, MAX_CODES) // count]
+
+    def codes_of(self, episodes: np.ndarray) -> Tensor:
+        return self.codes_at(torch.from_numpy(self.problem.log.first_steps[episodes]))
+
+    @torch.no_grad()
+    def groups(self) -> np.ndarray:
+        """Return a sample of the episodes, with a row for each group that was played alike.
+
+        Grouped by their returns, the best episodes would be the lucky ones, which no clone can match.
+        """
+        shuffled = np.random.default_rng(self.problem.seed).permutation(self.problem.log.episodes)
+        episodes = np.resize(shuffled, tuning.REPLAY_GROUPS * tuning.REPLAYS)
+        codes = self.codes_of(episodes).cpu().numpy()
+        styles = codes @ np.linalg.svd(codes - codes.mean(axis=0), full_matrices=False).Vh[0]
+        return episodes[styles.argsort(kind="stable")].reshape(tuning.REPLAY_GROUPS, -1)
 
     def loss(self, batch: Batch) -> Tensor:
         surprises, stds = self._surprises(batch)

@@ -20,7 +20,8 @@ from lightning_modules.auto.blend import (
     with_weights,
     without_model,
 )
-from lightning_modules.auto.ensemble import Ensemble, Rollouts, predicts_for_policies
+from lightning_modules.auto.clones_q import ClonesQ
+from lightning_modules.auto.ensemble import Ensemble, Rollouts
 from lightning_modules.auto.explanation import explain
 from lightning_modules.auto.logger import logger_values
 from lightning_modules.auto.trust import findings_about, trust_of
@@ -31,6 +32,7 @@ from lightning_modules.latent.state import LatentState
 from lightning_modules.nn.encoders import has_images
 from lightning_modules.representation.bcrl import BCRL
 from lightning_modules.stage import Stage, require
+from lightning_modules.world_models.dynamics import predicts_for_policies
 from lightning_modules.world_models.side_models import SideModels
 
 
@@ -45,7 +47,7 @@ class Auto(Estimator):
     uses_ending_rule = True
     takes_images = True
     progress_checks = 1
-    version = 3
+    version = 4
     _judges_the_log_itself = True
     other_rewards: tuple[Callable[..., Tensor], ...] = ()  # that its rollouts sum too
 
@@ -56,7 +58,9 @@ class Auto(Estimator):
         self.effort = effort
         SideModels.add_to(self)
         self.stages["ensemble"] = Ensemble.from_settings({"effort": effort})
-        self.stages["adapted"] = AdaptedEnsemble.from_settings({"effort": effort})
+        self.stages["adapted"] = adapted = AdaptedEnsemble.from_settings({"effort": effort})
+        self.stages["clones_q"] = ClonesQ.from_settings({})
+        self.clones_q.reads(adapted.clone)
         self.stages["bcrl"] = BCRL.from_settings({})
         self.stages["wdr"] = WDR.from_settings({"q": {"target_steps": tuning.TARGET_STEPS}})
         LatentState.add_to(self).encoder.is_enabled = latent
@@ -64,6 +68,10 @@ class Auto(Estimator):
     @property
     def q(self) -> FQE:
         return self.stage("wdr", WDR).stage("q", FQE)
+
+    @property
+    def clones_q(self) -> ClonesQ:
+        return self.stage("clones_q", ClonesQ)
 
     @property
     def has_model(self) -> bool:
@@ -90,7 +98,7 @@ class Auto(Estimator):
         bcrl.is_needed = not (self.has_model or self.q.is_exact)
         bcrl.stabilise = False  # pulled to the log's value, it could agree with a Q that errs the same way
         self.stage("wdr", WDR).stage("logger", Stage).is_needed = False  # only logged probabilities count
-        for part in (LatentState.of(self).encoder, self.q, bcrl) if self.effort != 1 else ():
+        for part in (LatentState.of(self).encoder, self.q, self.clones_q, bcrl) if self.effort != 1 else ():
             part.steps = part.hparams["steps"] = math.ceil(self.effort * part.default_steps()) or None
 
     def values(self) -> tuple[Tensor, list[list[str]]]:
@@ -99,7 +107,8 @@ class Auto(Estimator):
         if self.q.is_exact:
             blend = with_counts(self.problem, self.effort)
         elif self.has_model:
-            blend = with_model(self.rollouts(), self.q)
+            replay = self.clones_q.replay() if self.clones_q.is_needed else None
+            blend = with_model(self.rollouts(), self.q, replay)
             shared = self.sides.endings.warnings()
             if latent.is_used:
                 blend, shared = with_clones(blend, latent), [*shared, Finding("one_learned_state")]
@@ -133,7 +142,7 @@ class Auto(Estimator):
         if "stacked_frames" not in spec and has_images(Spec.from_dict(spec)):  # from before the learned state
             LatentState.of(self).encoder.is_enabled = self.hparams["latent"] = False
         is_adapted = any(name.startswith("stages.adapted.") for name in checkpoint["state_dict"])
-        self.stage("adapted", AdaptedEnsemble).is_enabled = is_adapted
+        self.stage("adapted", AdaptedEnsemble).clone.is_enabled = is_adapted
         has_all_stages = len(checkpoint["ope_bench"]["steps_done"]) == len(list(self.all_stages()))
         self.stage("ensemble", Ensemble).saves_time = has_all_stages
         super().on_load_checkpoint(checkpoint)

@@ -1,4 +1,4 @@
-"""A test whose answer the log holds: in a good model, each episode's clone earns what that episode earned."""
+"""A test whose answer the log holds: in a good fit, each episode's clone earns what that episode earned."""
 
 import math
 from functools import partial
@@ -23,6 +23,13 @@ class Replay(NamedTuple):
     noise: Tensor  # the standard error of their difference
     scale: float  # the root mean square of single episodes' returns
 
+    @classmethod
+    def of(cls, logged: np.ndarray, modelled: np.ndarray, groups: np.ndarray) -> "Replay":
+        """Summarise single returns. `groups` has each one's episode, with a row for each group."""
+        noise = (logged - modelled).std(axis=1) / np.sqrt([len(set(each)) for each in groups])
+        in_log, in_fit = (torch.from_numpy(each.mean(axis=1)) for each in (logged, modelled))
+        return cls(in_log, in_fit, torch.from_numpy(noise), math.sqrt((logged**2).mean()))
+
     @property
     def tolerance(self) -> Tensor:
         """The gap that noise and the clone's own faults explain."""
@@ -30,22 +37,26 @@ class Replay(NamedTuple):
 
     @property
     def gaps(self) -> Tensor:
-        """What the model would have to add to each group's return, beyond the tolerance."""
+        """What the fit would have to add to each group's return, beyond the tolerance."""
         return errors.beyond_noise(self.logged - self.modelled, self.tolerance, tuning.GAP_SIGMAS)
 
     @property
     def miss(self) -> float:
-        """The root mean square of the gaps, over `scale`. It is 1 if the model diverged."""
+        """The root mean square of the gaps, over `scale`. It is 1 if the fit diverged."""
         gap = self.gaps.square().mean().sqrt().item()
         return 1.0 if math.isnan(gap) else gap / self.scale if self.scale else 0.0
 
     def correction(self, values: Tensor) -> Tensor:
-        """Return what to add to these values in the model: the gaps of the groups that it values alike."""
+        """Return what to add to these values from the fit: the gaps of the groups that it values alike."""
         points = [*zip(self.modelled.tolist(), self.gaps.tolist(), strict=True)]
         if not self.modelled.min() < 0 < self.modelled.max():  # a value nearer to 0 has less at stake
             points.append((0.0, 0.0))
         places, gaps = np.transpose(sorted(points))
         return torch.as_tensor(np.interp(values.numpy(), places, gaps)).nan_to_num(nan=0.0)
+
+    def errors(self, corrections: Tensor, scale: float) -> Tensor:
+        """Return the error of values of this typical size, after these corrections."""
+        return tuning.REPLAY_ERROR * corrections.hypot(corrections.new_tensor(self.miss * scale))
 
 
 class Replayer:
@@ -54,27 +65,18 @@ class Replayer:
     def __init__(self, clone: EpisodeClone, tail: float) -> None:
         self.clone, self.problem = clone, (problem := clone.problem)
         log, longest = problem.log, rollout_length(problem, tail)
-        self.noise = clone.odd_noise()
+        self.noise, self.groups = clone.odd_noise(), clone.groups()
         # An episode that terminated could have run until the time limit, if there was one.
         limit = longest if log.terminated.all() else log.lengths.max()
         self.windows = np.where(log.terminated, limit, log.lengths).clip(max=longest)
         self.discounts = problem.gamma**log.times * (log.times < np.repeat(self.windows, log.lengths))
         self.logged = np.add.reduceat(self.discounts * log.rewards, log.first_steps)
 
-        # Grouped by their returns, the best episodes would be the lucky ones, which no clone can match.
-        episodes = np.resize(torch.randperm(log.episodes).numpy(), tuning.REPLAY_GROUPS * tuning.REPLAYS)
-        codes = self._codes(episodes).cpu().numpy()
-        styles = codes @ np.linalg.svd(codes - codes.mean(axis=0), full_matrices=False).Vh[0]
-        self.groups = episodes[styles.argsort(kind="stable")].reshape(tuning.REPLAY_GROUPS, -1)
-
     def __call__(self, *models: WorldModel) -> Replay:
         """Replay all groups in one model, or each in its own."""
         episodes = np.split(self.groups.ravel(), len(models))
         returns = np.concatenate([*map(self._returns, models, episodes)]).reshape(self.groups.shape)
-        logged, counts = self.logged[self.groups], [len(set(each)) for each in self.groups]
-        noise = (logged - returns).std(axis=1) / np.sqrt(counts)
-        in_log, in_model = (torch.from_numpy(each.mean(axis=1)) for each in (logged, returns))
-        return Replay(in_log, in_model, torch.from_numpy(noise), math.sqrt((logged**2).mean()))
+        return Replay.of(self.logged[self.groups], returns, self.groups)
 
     def steps_of(self, group: np.ndarray) -> Tensor:
         """Draw logged steps of these episodes, by their discounts, as many as a policy is adapted to."""
@@ -84,12 +86,9 @@ class Replayer:
         ends = (torch.from_numpy(weights).to(usable.device)[usable] + 1e-12).cumsum(dim=0)
         return usable[torch.searchsorted(ends, torch.rand(count, device=ends.device) * ends[-1])]
 
-    def _codes(self, episodes: np.ndarray) -> Tensor:
-        return self.clone.codes_at(torch.from_numpy(self.problem.log.first_steps[episodes]))
-
     def _returns(self, model: WorldModel, episodes: np.ndarray) -> np.ndarray:
         problem, starts = self.problem, self.problem.data.starts[episodes]
-        act = partial(self.clone.sample, codes=self._codes(episodes), noise=self.noise)
+        act = partial(self.clone.sample, codes=self.clone.codes_of(episodes), noise=self.noise)
         windows = torch.as_tensor(self.windows[episodes], device=starts.device)
         returns = torch.zeros_like(windows, dtype=torch.float64)
         with seeded(problem.seed, "replay"):

@@ -27,8 +27,8 @@ NEAR_ROWS, OTHER_ROWS = 154, 102  # of a batch: the others keep it from forgetti
 PASSES_TO_CLONE, MIN_CLONE_STEPS, MAX_CLONE_STEPS = 17, 300, 2000
 REPLAYS, REPLAY_GROUPS = 100, 3  # rollouts for each group of episodes, and groups: poor, fair and good play
 CLONE_SHORTFALL = 0.06  # of an episode's return: in the real systems, clones earned up to this much less
-REPLAY_ERROR = 0.5  # of the replay's typical gap counts against every policy, besides its own correction
-MIN_Q_GAP_SHARE = 0.5  # of the gap to a replayed model counts against Q: its own test shows far too little
+REPLAY_ERROR = 0.5  # of a policy's correction and of the typical gap: a poor clone can have caused either
+MIN_Q_GAP_SHARE = 0.5  # of the gap to a replayed model counts against Q: no test shows its error off the log
 
 # The tests on logged steps
 MAX_TESTED_STEPS = 32_768  # bounds the time of the search for neighbours

@@ -120,7 +120,7 @@ class RevaluingAuto(Revaluing, Auto):
 
     def build(self) -> None:
         super().build()
-        for stage in dynamics_of(self):
+        for stage in (*dynamics_of(self), self.clones_q):  # the replays hold for the logged reward alone
             stage.is_needed = False
 
     @property

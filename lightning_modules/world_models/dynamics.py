@@ -12,6 +12,7 @@ from datamodules.batches.blocks import MIN_STEPS_TO_HOLD_OUT, blocks_of, folds_o
 from datamodules.batches.seeding import seeded
 from datamodules.batches.transitions import Batch
 from datamodules.spec import Spec
+from lightning_modules.nn.encoders import has_images
 from lightning_modules.nn.networks import copy_members
 from lightning_modules.nn.soap import preconditioned
 from lightning_modules.stage import Stage, require
@@ -27,6 +28,11 @@ Optimiser = Literal["soap", "adam"]
 CHECKS = 20  # of the held-out loss, over a fit
 HELD_OUT_ROWS = 2048  # for each member, at each check
 TOLERANCE = 0.02  # of that loss: later weights are less noisy, so they win a near tie
+
+
+def predicts_for_policies(spec: Spec) -> bool:
+    """Return whether the observations are vectors that the policies read, so that rollouts can draw them."""
+    return not (has_images(spec) or spec.has_policy_stream)
 
 
 class Dynamics(Stage):

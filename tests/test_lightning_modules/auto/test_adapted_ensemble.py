@@ -53,9 +53,6 @@ class Dials(WorldModel):
 
 def replayer_of(log):
     clone, problem = EpisodeClone(), Problem(log, {"a": pushing(0.0)}, GAMMA)
-    clone.attach(problem)
-    torch.manual_seed(0)
-    clone.build_networks()
     fit(clone, problem)
     return Replayer(clone.requires_grad_(False), tail=0.02)
 
@@ -95,8 +92,6 @@ def test_a_logger_with_two_usual_actions_does_not_make_the_true_system_look_wron
 def test_a_state_far_beyond_the_log_leaves_the_clones_gradients_finite(sign):
     clone, problem = EpisodeClone(), Problem(dials(), {"a": pushing(0.0)}, GAMMA)
     clone.attach(problem)
-    torch.manual_seed(0)
-    clone.build_networks()
     batch = problem.data[problem.data.usable]
     clone.loss(batch._replace(observations=sign * 1e5 * batch.observations)).backward()
     assert all(weight.grad.isfinite().all() for weight in clone.parameters())
@@ -129,6 +124,23 @@ def test_denoising_does_not_bias_a_system_with_noise_of_its_own():
         assert "replay_misses" not in found(row)
 
 
+@pytest.mark.parametrize("horizon", [None, 10])
+def test_a_sound_q_passes_its_replay_and_one_at_half_its_size_is_corrected(horizon):
+    auto, problem = Auto(), Problem(dials(450), {"a": pushing(0.0)}, GAMMA, horizon=horizon)
+    auto.attach(problem)
+    fit(auto.ensemble.clone, problem)
+    fit(q := auto.clones_q, problem)
+    truths = torch.tensor([worth(push, horizon or 1000) for push in PUSHES]).double()
+    with torch.no_grad():
+        sound = q.replay()
+        q.target.scale /= 2
+        halved = q.replay()
+    assert sorted(sound.modelled.tolist()) == pytest.approx(truths.tolist(), abs=0.1 * truths.max().item())
+    assert sound.miss < 0.03
+    corrected = truths / 2 + halved.correction(truths / 2)
+    assert corrected.tolist() == pytest.approx(truths.tolist(), abs=0.15 * truths.max().item())
+
+
 def test_a_checkpoint_gives_the_same_values_with_discrete_actions_and_a_history(tmp_path):
     history = History(observations=1, actions=1)
     problem = Problem(dials(is_discrete=True), {"a": leaning(0.8)}, GAMMA, history=history)
@@ -142,7 +154,7 @@ def test_a_checkpoint_gives_the_same_values_with_discrete_actions_and_a_history(
 def test_a_fit_from_before_these_stages_goes_on_as_if_it_had_not_stopped(tmp_path, monkeypatch):
     problem, path = Problem(dials(30), {"a": pushing(0.5)}, GAMMA), tmp_path / "step=10.ckpt"
     with monkeypatch.context() as patch:
-        patch.setattr(AdaptedEnsemble, "is_enabled", False)
+        patch.setattr(EpisodeClone, "is_enabled", False)
         saving = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=10, save_top_k=-1)
         fit(unbroken := Auto(effort=0.02), problem, callbacks=[saving], enable_checkpointing=True)
     saved = torch.load(path)
