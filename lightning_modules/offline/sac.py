@@ -208,10 +208,9 @@ class PenalisedSAC(Learner):
         latest, since = divmod(self.steps_done, self.rollout_every)
         if since == 0:
             self.round_actors[latest % self.rounds_kept].load_state_dict(self.actor.state_dict())
-        kept = range(max(0, latest + 1 - self.rounds_kept), latest + 1)
-        self.rounds = {
-            index: self.rounds[index] if index in self.rounds else self._round(index) for index in kept
-        }
+        if latest not in self.rounds:
+            kept, made = range(max(0, latest + 1 - self.rounds_kept), latest + 1), self.rounds
+            self.rounds = {index: made[index] if index in made else self._round(index) for index in kept}
 
     def _round(self, index: int) -> Tensor:
         actor = cast(Actor, self.round_actors[index % self.rounds_kept])
