@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -43,7 +44,8 @@ class ClonesQ(FQE):
         left = problem.horizon and (problem.horizon - problem.data.times[last.steps]).clamp(min=1)
         rest = (self.target(last.observations, last.actions, left) - last.rewards) * ~last.terminated
         logged = torch.tensor(logger_returns(problem, None)) + discounts(problem)[log.last_steps] * rest.cpu()
-        return Replay.of(*(each.gather(1, torch.tensor(groups)).numpy() for each in (logged, valued)), groups)
+        in_log, in_q = (np.take_along_axis(each.numpy(), groups, axis=1) for each in (logged, valued))
+        return Replay.of(in_log, in_q, groups)
 
 
 class GroupClones:

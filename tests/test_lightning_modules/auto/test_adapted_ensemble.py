@@ -141,6 +141,18 @@ def test_a_sound_q_passes_its_replay_and_one_at_half_its_size_is_corrected(horiz
     assert corrected.tolist() == pytest.approx(truths.tolist(), abs=0.15 * truths.max().item())
 
 
+def test_the_clones_stand_in_for_any_number_of_policies_with_memory():
+    class PushesOnce:
+        def initial_state(self, observations):
+            return torch.ones(len(observations), 1)
+
+        def __call__(self, observations, push):
+            return push, 0 * push
+
+    once, steady = rows("auto", dials(), [PushesOnce(), pushing(0.5)], settings={"effort": 0.3})
+    assert [once.value, steady.value] == pytest.approx([GAMMA / (1 - GAMMA * DECAY), worth(0.5)], abs=1.5)
+
+
 def test_a_checkpoint_gives_the_same_values_with_discrete_actions_and_a_history(tmp_path):
     history = History(observations=1, actions=1)
     problem = Problem(dials(is_discrete=True), {"a": leaning(0.8)}, GAMMA, history=history)
