@@ -76,7 +76,7 @@ class Pipeline:
     def _fit_one(self, stage: Stage, logger: Logger | None, callbacks: Sequence[Callback]) -> float:
         """Load or train one stage. Once it is finished, a fit that the policies do not shape is renamed."""
         name, shared_key = stage.stable_name.rpartition(".")[2], policy_free_key(stage)
-        problem_key = self.key if stage.problem is self.problem else stage.problem.fingerprint
+        problem_key = self.key if stage.problem is self.problem else [self.key, stage.problem.fingerprint]
         own_key = digest([problem_key, identity(stage, every_stage=True), FIRST_RELEASE["version"]])
         path, finished = (self.folder / f"{name}-{key}.ckpt" for key in (own_key, shared_key or own_key))
         with FileLock(finished.with_suffix(".lock")):

@@ -120,6 +120,20 @@ def test_the_same_call_again_reads_every_stage_and_gives_the_same(name, kind, tr
     assert trained == []
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_one_more_policy_in_the_same_folder_gives_what_a_new_folder_does(kind, tmp_path, monkeypatch):
+    wanted, (log, policies, state) = Stage.wanted_steps, KINDS[kind]()
+    monkeypatch.setattr(Stage, "wanted_steps", lambda stage: min(wanted(stage), 2))
+
+    def estimates(policies, folder):
+        options = {"settings": {"auto": {"effort": 0.01}}, "state": state, "cache": False}
+        return ope_bench.evaluate(log, policies, gamma=0.5, out=tmp_path / folder, **options).estimates
+
+    more = policies | {"b": policies["a"]}
+    estimates(policies, "used")
+    assert estimates(more, "used") == estimates(more, "new")
+
+
 def test_it_says_where_a_fit_is_kept_and_that_it_is_reused(fits, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("ope_bench"), "handlers", [caplog.handler])
     monkeypatch.setattr(logging.getLogger("ope_bench"), "propagate", False)
