@@ -14,7 +14,7 @@ from lightning_modules.estimator import Estimate
 from ope_bench.evaluation.sample_size import Trial, plan_trial
 
 ROUNDING = 1e-6  # of two values' size: a smaller difference is none
-CONFIDENCE = 0.9  # that the best policy is in the running
+CONFIDENCE = 0.9  # that the best policy is in the running, and that luck alone makes none beat the logger
 MOST_NAMED = 5
 
 
@@ -129,8 +129,11 @@ def decide(
     reasons = obstacles or _merits(best, rivals)
     if others := [name for name in doubted if name != best and name in running]:
         reasons.append(f"The trust is low for {named(others)}, which may be better than estimated.")
-    better = [gain.policy for gain in against_logger if gain.low > 0 and gain.policy not in doubted]
-    worse = [gain.policy for gain in against_logger if gain.high < 0 and gain.policy not in doubted]
+    trusted = [gain for gain in against_logger if gain.policy not in doubted]
+    are_ahead = _beyond_luck([draws[gain.policy] - logged for gain in trusted])
+    are_behind = _beyond_luck([logged - draws[gain.policy] for gain in trusted])
+    better = [gain.policy for gain in itertools.compress(trusted, are_ahead) if gain.low > 0]
+    worse = [gain.policy for gain in itertools.compress(trusted, are_behind) if gain.high < 0]
     if logger and best not in doubted + better:
         reasons.append(_beside_the_logger(against_logger[0]))
 
@@ -163,22 +166,28 @@ def _has_sound_draws(estimate: Estimate) -> bool:
 def _unbeaten(draws: Mapping[str, np.ndarray], pairs: Collection[Difference]) -> list[str]:
     """Return a set that holds the best policy with `CONFIDENCE`, even if all are nearly equal.
 
-    Among many rivals one leads by luck. So a policy goes out only if a clear lead over it is also larger
-    than the luckiest rival's would be. That bar falls as the rivals go out, so the test repeats.
+    A policy goes out if a lead over it is clear, and beyond luck. That bar falls as the rivals go out, so the
+    test repeats.
     """
     clear = {(pair.policy, pair.other) for pair in pairs if pair.low > 0}
 
     def is_beaten(name: str, rivals: list[str]) -> bool:
-        gaps = np.array([draws[rival] - draws[name] for rival in rivals])
-        gaps /= gaps.std(axis=1, keepdims=True) + 1e-12
-        leads = np.median(gaps, axis=1)
-        luck = np.quantile((leads[:, None] - gaps).max(axis=0), CONFIDENCE)
-        return any(lead > luck and (rival, name) in clear for rival, lead in zip(rivals, leads, strict=True))
+        are_ahead = _beyond_luck([draws[rival] - draws[name] for rival in rivals])
+        return any((rival, name) in clear for rival in itertools.compress(rivals, are_ahead))
 
     inside = list(draws)
     while beaten := [name for name in inside if is_beaten(name, inside)]:
         inside = [name for name in inside if name not in beaten]
     return inside
+
+
+def _beyond_luck(leads: Sequence[np.ndarray]) -> list[bool]:
+    """Return whether each lead, given as draws, is larger than the luckiest of them would be by chance."""
+    if not leads:
+        return []
+    scaled = np.array(leads) / (np.std(leads, axis=1, keepdims=True) + 1e-12)
+    sizes = np.median(scaled, axis=1)
+    return (sizes > np.quantile((sizes[:, None] - scaled).max(axis=0), CONFIDENCE)).tolist()
 
 
 def _are_usable(draws: ArrayLike) -> bool:
@@ -233,4 +242,6 @@ def _beside_the_logger(gain: Difference) -> str:
     )
     if gain.high < 0:
         return f"{chance}: keeping the logging policy looks better."
+    if gain.low > 0:
+        return f"{chance}, but among so many policies one can lead by luck."
     return f"{chance}: the log does not show that a change would pay."

@@ -136,6 +136,20 @@ def test_only_trusted_and_clear_differences_from_the_logger_are_safe():
     assert (verdict.better_than_logger, verdict.worse_than_logger) == (["a", "b"], ["e"])
 
 
+def test_among_many_policies_as_good_as_the_logger_luck_seldom_makes_one_better():
+    """Tested one by one, some of these twenty would pass in two logs of three."""
+    rng = np.random.default_rng(0)
+    noises = rng.normal(size=(20, 1000))
+
+    def claims(values):
+        pairs = enumerate(zip(values, noises, strict=True))
+        estimates = [replace(estimate(str(i), *pair), logger_draws=(0.0,) * 1000) for i, pair in pairs]
+        return decide("e", estimates).better_than_logger
+
+    assert np.mean([bool(claims(rng.normal(size=20))) for _ in range(100)]) == pytest.approx(0.1, abs=0.06)
+    assert claims([3.0, *[0.0] * 19]) == ["0"]
+
+
 @pytest.mark.parametrize(("gap", "episodes"), [(1, 1237), (0.5, 4946), (20, 30)])
 def test_a_gap_of_known_size_takes_the_textbooks_number_of_episodes(gap, episodes):
     """n = 2 (spread (1.645 + 0.842) / gap)², and at least 30. Only the gap's sign is unknown here."""
