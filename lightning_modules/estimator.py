@@ -20,7 +20,7 @@ from datamodules.checks.coverage import (
     unfinished_warnings,
     unused_steps_warnings,
 )
-from datamodules.checks.unusual_actions import UNUSUAL_SHARE, unusual_action_warnings
+from datamodules.checks.unusual_actions import unusual_action_warnings
 from datamodules.errors import InputError
 from datamodules.findings import Finding
 from datamodules.policies.candidate import Candidate
@@ -231,16 +231,12 @@ class Estimator(Stage):
                 for own, share in zip(warnings, table.unfinished_shares(), strict=True):
                     own += unfinished_warnings(problem, share)
         elif not self._judges_the_log_itself:
-            unusual = unusual_action_warnings(problem, self._max_unusual_share())
+            unusual = unusual_action_warnings(problem)
             warnings = [own + more for own, more in zip(warnings, unusual, strict=True)]
         if not self.uses_ending_rule:  # a model's rollouts carry any memory on
             for name, own in zip(self.spec.policies, warnings, strict=True):
                 own += memory_warnings(problem, name)
         return warnings
-
-    def _max_unusual_share(self) -> float:
-        """Return the share of a policy's actions that may be unlike the logger's, with no warning."""
-        return UNUSUAL_SHARE
 
     def training_warnings(self) -> list[str]:
         warnings: list[str] = [

@@ -18,8 +18,8 @@ MIN_SURPRISE = math.log(20)  # an action with a twentieth of the likeliest one's
 UNUSUAL_SHARE = 0.25  # 19 of FQE's 20 large misses on the tuning logs had more
 
 
-def unusual_action_warnings(problem: Problem, limit: float = UNUSUAL_SHARE) -> list[list[str]]:
-    """Return a finding for each policy with over `limit` of actions that the logger seldom takes there.
+def unusual_action_warnings(problem: Problem) -> list[list[str]]:
+    """Return a finding for each policy that often takes actions that the logger seldom takes there.
 
     Images have a check of their own.
     """
@@ -27,7 +27,7 @@ def unusual_action_warnings(problem: Problem, limit: float = UNUSUAL_SHARE) -> l
         return [[] for _ in problem.candidates]
     with seeded(problem.seed, "unusual actions"):
         shares = _unusual_shares(problem)
-    return [[Finding("unusual_actions", share=share)] if share > limit else [] for share in shares]
+    return [[Finding("unusual_actions", share=share)] if share > UNUSUAL_SHARE else [] for share in shares]
 
 
 def _unusual_shares(problem: Problem) -> Tensor:

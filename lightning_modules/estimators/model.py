@@ -29,8 +29,7 @@ from lightning_modules.world_models.simulation import Simulation
 from lightning_modules.world_models.table import TabularQ, fits_a_table
 
 MANY_POLICIES = 16  # with more, the rollouts would cost more than the training
-MAX_OUTSIDE_SHARE = 0.05  # of a rollout's steps: all 43 large misses on the tuning logs had more
-WIDE_UNUSUAL_SHARE = 0.5  # of a policy's actions. In many columns, leaving the range is the better sign
+MAX_OUTSIDE_SHARE = 0.05  # of the rollouts' steps: all 43 large misses on the tuning logs had more
 
 
 class ModelBased(Estimator):
@@ -200,9 +199,6 @@ class Model(ModelBased):
         return values, [
             shared + own + more for own, more in zip(warnings, LatentState.of(self).warnings(), strict=True)
         ]
-
-    def _max_unusual_share(self) -> float:
-        return WIDE_UNUSUAL_SHARE if self.spec.predicted.is_wide else super()._max_unusual_share()
 
     def explanation(self) -> list[str]:
         return LatentState.of(self).explanation()

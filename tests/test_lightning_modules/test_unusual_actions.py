@@ -10,9 +10,9 @@ from datamodules.problem import Problem
 from tests.known_problems import balanced_toy, episodes, found, leaning, rows
 
 
-def steered_log(act, count=100, columns=3):
+def steered_log(act, count=100):
     rng = np.random.default_rng(0)
-    states = rng.normal(size=(count, 21, columns))
+    states = rng.normal(size=(count, 21, 3))
     return episodes(states, act(states[:, :-1], rng), rng.normal(size=(count, 20)))
 
 
@@ -54,18 +54,6 @@ def test_estimators_that_learn_share_the_check(estimator):
     policies = [lambda states: states[:, :1], lambda states: -states[:, :1]]
     near, far = rows(estimator, steered_log(following), policies, 0.5, {"steps": 5})
     assert ["unusual_actions" in found(row) for row in (near, far)] == [False, True]
-
-
-@pytest.mark.parametrize(
-    ("estimator", "columns", "is_warned"), [("fqe", 9, True), ("model", 3, True), ("model", 9, False)]
-)
-def test_a_model_of_many_columns_bears_more_unusual_actions(estimator, columns, is_warned):
-    def wrong_above(level):
-        return lambda states: states[:, :1] + 2 * (states[:, 1:2] > level)
-
-    log = steered_log(following, columns=columns)
-    at_times, mostly = rows(estimator, log, [wrong_above(0.3), wrong_above(-1)], 0.5, {"steps": 5})
-    assert ["unusual_actions" in found(row) for row in (at_times, mostly)] == [is_warned, True]
 
 
 @pytest.mark.parametrize("estimator", ["fqe", "pdis"])
