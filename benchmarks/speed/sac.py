@@ -16,7 +16,7 @@ from lightning_modules.offline.sac import PenalisedSAC
 from ope_bench.fitting.methods import make
 
 UPDATES = 500
-ROUNDS = 3  # the libraries take turns, so that both meet the same machine
+ROUNDS = 7  # the libraries take turns, so that both meet the same machine
 ONE_ROUND = {"rollout_every": 10**6}  # of rollouts, before the clock starts
 PLAIN = ONE_ROUND | {"optimiser": "adam", "layer_norm": False, "shared_pass": False, "cloning": 0.0}
 
