@@ -31,10 +31,11 @@ AT_BOUND = 1e-3  # of the range: an action this near its end may have been clipp
 
 
 class EpisodeClone(Stage):
-    """One network for all episodes, which reads the state and a short code that it learns for each episode.
+    """One network for all episodes, which reads the observation and a code that it learns for each.
 
     A log often mixes several policies. One clone of them all would switch between them at every step, and
     earn far less. Continuous actions are Gaussian, and clipped to their range in the log.
+    It reads no history, from which it would learn to repeat the last action and not to steer.
     """
 
     depends_on_policies = False
@@ -54,7 +55,7 @@ class EpisodeClone(Stage):
         self.is_needed = self.applies
         if not self.applies:
             return
-        self.features = Features(self.spec.markov)
+        self.features = Features(self.spec.predicted)
         outputs = self.spec.action_count or 2 * self.features.action_size
         width = min(max(self.spec.transitions // STEPS_PER_UNIT, MIN_WIDTH), MAX_WIDTH)
         sizes = [self.features.observation_size + CODE_SIZE, width, width, width, outputs]

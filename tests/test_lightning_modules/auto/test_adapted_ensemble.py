@@ -77,6 +77,15 @@ def test_the_replay_corrects_a_model_whose_actions_do_half_as_much(replayer):
     assert (truths / 2 + replay.correction(truths / 2)).tolist() == pytest.approx(truths.tolist(), rel=0.15)
 
 
+def test_a_history_does_not_hide_the_logging_policies_from_the_replay():
+    """A clone that read the last actions could tell the policies apart by those, and would learn no codes."""
+    clone, history = EpisodeClone(), History(observations=2, actions=2)
+    fit(clone, Problem(dials(450), {"a": pushing(0.0)}, GAMMA, history=history))
+    pushes = np.resize(PUSHES, 450)[clone.groups()].mean(axis=1)
+    assert sorted(pushes) == pytest.approx(PUSHES, abs=0.15)
+    assert clone.features.observation_size == COLUMNS
+
+
 def test_a_logger_with_two_usual_actions_does_not_make_the_true_system_look_wrong():
     class PaysForSize(Dials):
         def step(self, states, actions):
