@@ -86,7 +86,7 @@ def test_no_step_waits_for_the_host(name, kind):
     for stage in stages:
         step(stage, stage.problem.data)
     estimator.zero_grad()
-    problems = [problem, estimator.problem]
+    problems = {problem, *(stage.problem for stage in stages)}
     for holder in (*problems, *(each.data for each in problems), *estimator.to(META).all_stages()):
         move(holder)
     with OneDevice():  # an encoder goes last, as its step outdates the states
