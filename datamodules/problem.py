@@ -131,12 +131,10 @@ class Problem(LightningDataModule):
 
         The choices at logged observations stay those of the real policies.
         """
-        problem = self._without("fingerprint")
+        problem = self.with_policies(policies, spec)
         problem.log = replace(self.log, observations=states, policy_observations=None)
         problem.data, problem.termination = Transitions(problem.log, self.data.rows.device), None
-        problem.spec, problem.choices, problem.start_choices = spec, self.choices, self.start_choices
-        pairs = zip(self.candidates, policies, strict=True)
-        problem.candidates = [Candidate(real.name, policy, real.space) for real, policy in pairs]
+        problem.choices, problem.start_choices = self.choices, self.start_choices
         return problem
 
     def with_policies(self, policies: Sequence[Policy], spec: Spec) -> "Problem":

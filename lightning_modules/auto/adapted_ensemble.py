@@ -16,7 +16,6 @@ from lightning_modules.auto.replay import Replayer, best_level
 from lightning_modules.nn.soap import Soap, preconditioned
 from lightning_modules.stage import WARM_UP
 from lightning_modules.world_models.denoising import DenoisingNetwork
-from lightning_modules.world_models.dynamics import predicts_for_policies
 from lightning_modules.world_models.dynamics_network import DynamicsNetwork
 from lightning_modules.world_models.returns import can_extrapolate, summarise_rollouts
 from lightning_modules.world_models.side_models import SideModels
@@ -51,7 +50,7 @@ class AdaptedEnsemble(Ensemble):
     @property
     def applies(self) -> bool:
         """Whether the states are wide vectors. The first release had one ensemble for all logs."""
-        return self.clone.is_enabled and self.spec.predicted.is_wide and predicts_for_policies(self.spec)
+        return self.clone.suits(self.spec)
 
     @property
     def clone(self) -> EpisodeClone:

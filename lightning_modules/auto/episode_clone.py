@@ -12,6 +12,7 @@ from torch.special import log_ndtr, ndtr, ndtri
 
 from datamodules.batches.seeding import seeded
 from datamodules.batches.transitions import Batch
+from datamodules.spec import Spec
 from lightning_modules.auto import tuning
 from lightning_modules.nn.features import Features
 from lightning_modules.nn.networks import StackedMlp, draw_category
@@ -45,11 +46,14 @@ class EpisodeClone(Stage):
     def __init__(self) -> None:
         super().__init__(batch_size=512, learning_rate=1e-2)
 
+    def suits(self, spec: Spec) -> bool:
+        """Return whether the states are wide vectors that the policies read."""
+        return self.is_enabled and spec.predicted.is_wide and predicts_for_policies(spec)
+
     @property
     def applies(self) -> bool:
         """Whether the log holds wide vectors. On a state learned from images, it misses what that misses."""
-        given = self._given_spec
-        return self.is_enabled and given.predicted.is_wide and predicts_for_policies(given)
+        return self.suits(self._given_spec)
 
     def build(self) -> None:
         self.is_needed = self.applies
