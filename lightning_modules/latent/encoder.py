@@ -61,12 +61,13 @@ class StateEncoder(Stage):
 
     def _build_networks(self, spec: Spec, size: int) -> None:
         step = step_size(spec)
+        self.fact_count = len(spec.policies) * (step - 1) + 1
         self.frame = FrameEncoder(spec, FRAME_SIZE)
         self.mix = StackedMlp(1, [frames_in_past(spec) * FRAME_SIZE + STEPS * step, 2 * WIDTH, size], silu)
         self.mean, self.std = nn.Buffer(torch.zeros(size)), nn.Buffer(torch.ones(size))
         # These serve in training alone.
         self.change = StackedMlp(1, [size + step, WIDTH, WIDTH, size + 1], silu, last_gain=0.1)
-        self.facts = StackedMlp(1, [size + 1, WIDTH, WIDTH, len(spec.policies) * (step - 1) + 1], silu)
+        self.facts = StackedMlp(1, [size + 1, WIDTH, WIDTH, self.fact_count], silu)
 
     def default_steps(self) -> int:
         return min(max(math.ceil(15 * math.sqrt(self.spec.transitions)), 200), 10_000) if self.is_used else 0
@@ -88,30 +89,33 @@ class StateEncoder(Stage):
     def before_step(self) -> None:
         if self.steps_done == self.steps_planned - 1:  # the last step's rate is all but 0
             rows = self.problem.data.rows
-            learned = self._in_chunks(self._pasts, rows[:: math.ceil(len(rows) / SCALE_ROWS)])
+            learned = self._in_chunks(self.pasts, rows[:: math.ceil(len(rows) / SCALE_ROWS)])
             self.mean.copy_(learned.mean(dim=0))
             self.std.copy_((learned.var(dim=0, correction=0) + 1e-5).sqrt())
 
     def loss(self, batch: Batch) -> Tensor:
         windows = windows_from(self.problem.data, self.training_steps(len(batch.steps)), WINDOW - 1)
-        rows, steps = windows.rows, self._pasts.steps[windows.rows]
-        is_kept = self._is_kept[rows]  # a window may run on into an episode that is held out
+        rows, steps = windows.rows, self.pasts.steps[windows.rows]
+        is_kept = self.is_kept[rows]  # a window may run on into an episode that is held out
         is_seen = windows.is_seen & is_kept
-        learned = batch_norm(self._learned(self._pasts, rows.flatten()), None, None, training=True)
+        learned = batch_norm(self._learned(self.pasts, rows.flatten()), None, None, training=True)
         states = torch.cat([learned.unflatten(0, rows.shape), steps[..., -1:]], dim=2)
-        correlations = (learned.T @ learned / len(learned)).triu(1)
-        loss = CORRELATION_WEIGHT * 2 * correlations.square().sum() / self.size
-        loss = loss + POLICY_WEIGHT / 2 * (self._fact_errors(states, rows) * is_kept).mean()
+        loss = CORRELATION_WEIGHT * correlations(learned)
+        loss = (
+            loss + POLICY_WEIGHT / 2 * (self.fact_errors(applied(self.facts, states), rows) * is_kept).mean()
+        )
 
         predicted, is_reached = states, is_seen
         for ahead in range(1, AHEAD + 1):
             inputs = torch.cat([predicted[:-1], steps[ahead:, :, :-1]], dim=2)
-            predicted = predicted[:-1] + _applied(self.change, inputs)
+            predicted = predicted[:-1] + applied(self.change, inputs)
             is_reached = is_reached[:-1] & windows.follows[ahead:] & is_kept[ahead:]
             errors = (predicted - states[ahead:]).square()
             errors = (errors[..., :-1].mean(dim=2) * is_seen[ahead:] + errors[..., -1]) / AHEAD
             if ahead in (1, AHEAD):
-                errors = errors + POLICY_WEIGHT / 4 * self._fact_errors(predicted, rows[ahead:])
+                errors = errors + POLICY_WEIGHT / 4 * self.fact_errors(
+                    applied(self.facts, predicted), rows[ahead:]
+                )
             loss = loss + (errors * is_reached).mean()
         return loss
 
@@ -137,8 +141,9 @@ class StateEncoder(Stage):
         parts = features[:, -1:], 2 * features.diff(dim=1), steps
         return self.mix(torch.cat([part.flatten(1) for part in parts], dim=1))[0]
 
-    def _fact_errors(self, states: Tensor, rows: Tensor) -> Tensor:
-        errors = (_applied(self.facts, states) - self._facts[rows]).square()
+    def fact_errors(self, predicted: Tensor, rows: Tensor) -> Tensor:
+        """Return the error of these guesses at the policies' choices and the ending, at these rows."""
+        errors = (predicted - self._facts[rows]).square()
         return errors[..., :-1].mean(dim=-1) + errors[..., -1]
 
     @cached_property
@@ -151,7 +156,7 @@ class StateEncoder(Stage):
         return torch.cat([choices.flatten(1) / (choices.square().mean() + 1e-2).sqrt(), ended], dim=1)
 
     @cached_property
-    def _pasts(self) -> Pasts:
+    def pasts(self) -> Pasts:
         return Pasts.of_log(self.problem.data, self.spec)
 
     @cached_property
@@ -160,12 +165,18 @@ class StateEncoder(Stage):
         return usable[~self.is_held_out()[usable]]
 
     @cached_property
-    def _is_kept(self) -> Tensor:
+    def is_kept(self) -> Tensor:
         """Whether each observation lies at either end of a step that it trains on."""
         rows = self.problem.data.rows[self._kept]
         is_kept = torch.zeros(len(self._facts), dtype=torch.bool, device=rows.device)
         return is_kept.index_fill(0, torch.cat([rows, rows + 1]), True)
 
 
-def _applied(network: nn.Module, inputs: Tensor) -> Tensor:
+def applied(network: nn.Module, inputs: Tensor) -> Tensor:
+    """Run a stack of one network on the last axis."""
     return network(inputs.flatten(end_dim=-2))[0].unflatten(0, inputs.shape[:-1])
+
+
+def correlations(columns: Tensor) -> Tensor:
+    """Return the sum of a standardised column's squared correlations with the others, as a mean."""
+    return 2 * (columns.T @ columns / len(columns)).triu(1).square().sum() / columns.shape[1]

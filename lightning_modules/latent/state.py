@@ -16,6 +16,7 @@ from datamodules.problem import Problem
 from datamodules.spec import Columns, Spec
 from lightning_modules.latent.clones import Clone, Clones
 from lightning_modules.latent.encoder import StateEncoder
+from lightning_modules.latent.filter import StateFilter
 from lightning_modules.latent.pasts import Pasts
 from lightning_modules.nn.soap import preconditioned
 from lightning_modules.stage import Stage
@@ -41,7 +42,7 @@ class LatentState(Stage):
     def __init__(self, encoder: dict[str, Any] | None = None) -> None:
         super().__init__(batch_size=1, learning_rate=1e-2)  # it draws its own steps, and needs no images
         self.save_hyperparameters()
-        self.stages["encoder"] = StateEncoder.from_settings(encoder or {})
+        self.stages["filter"] = StateFilter.from_settings({"encoder": encoder})
         self.register_load_state_dict_post_hook(_forget_states)
 
     @classmethod
@@ -58,8 +59,12 @@ class LatentState(Stage):
         return estimator.stage("latent_state", cls)
 
     @property
+    def filter(self) -> StateFilter:
+        return self.stage("filter", StateFilter)
+
+    @property
     def encoder(self) -> StateEncoder:
-        return self.stage("encoder", StateEncoder)
+        return self.filter.encoder
 
     @property
     def is_used(self) -> bool:
@@ -110,7 +115,7 @@ class LatentState(Stage):
         """Return the states where episodes start with these images. States pass through."""
         if not self.is_used or observations.is_floating_point():
             return observations
-        return self.encoder.states(Pasts.of_starts(observations, self.spec))
+        return self.filter.states(Pasts.of_starts(observations, self.spec))
 
     def gaps(self) -> Tensor:
         """Return how far each clone strays from its policy on held-out steps.
@@ -161,18 +166,19 @@ class LatentState(Stage):
         ]
         is_discrete = self.spec.action_count > 0
         unit = "a share of their actions" if is_discrete else "standard deviations of the logged actions"
+        size = 1 + (self.filter.size if self.filter.suffices else self.encoder.size)
         return [
-            f"It learned a state of {self.encoder.size + 1} numbers from the images, and cloned the policies "
+            f"It learned a state of {size} numbers from the images, and cloned the policies "
             f"onto it. The clones' errors on held-out steps, as {unit}: {listed(gaps)}."
         ]
 
     def _with_states(self, problem: Problem) -> Problem:
         """Encode the log once, and again only if the encoder has trained since."""
         device = problem.data.rows.device
-        version = (problem, self.encoder.steps_done)
+        version = (problem, self.encoder.steps_done, self.filter.steps_done)
         if self._made is None or self._made[0] != version:
             with torch.inference_mode(False), torch.no_grad(), seeded(problem.seed):
-                states = self.to(device).encoder.states(Pasts.of_log(problem.data, self.spec)).cpu().numpy()
+                states = self.to(device).filter.states(Pasts.of_log(problem.data, self.spec)).cpu().numpy()
                 clones = [Clone(self.clones, index) for index in range(len(self.spec.policies))]
                 spec = replace(self.spec_for(problem.spec), observations=Columns.of(states))
                 self._made = version, problem.with_states(states, clones, spec)
