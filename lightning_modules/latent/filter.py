@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import batch_norm, pad, silu
 
+from datamodules.batches.seeding import seeded
 from datamodules.batches.sequences import windows_from
 from datamodules.batches.transitions import CHUNK, Batch
 from lightning_modules.latent.encoder import StateEncoder, applied, correlations
@@ -98,7 +99,8 @@ class StateFilter(Stage):
             filtered = self._in_chunks(self._encoded, encoder.pasts)
             self.mean.copy_(filtered.mean(dim=0))
             self.std.copy_((filtered.var(dim=0, correction=0) + 1e-5).sqrt())
-            rows, counts, _, errors, _ = self._forecast(encoder.training_steps(TESTED_WINDOWS), AHEAD)
+            with seeded(self.problem.seed, "tested windows"):  # every device must decide alike
+                rows, counts, _, errors, _ = self._forecast(encoder.training_steps(TESTED_WINDOWS), AHEAD)
             unavoidable = encoder.fact_errors(applied(encoder.facts, self._encoded[rows]), rows)
             self.suffices.copy_((errors - unavoidable)[counts].mean() < MAX_LOST)
 
