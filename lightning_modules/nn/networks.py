@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import pairwise
 
 import torch
@@ -16,8 +17,14 @@ def tanh(x: Tensor) -> Tensor:
 
 
 def normalised(x: Tensor) -> Tensor:
-    size = x.shape[-1:]
-    return torch.layer_norm(x, size, x.new_ones(size), x.new_zeros(size))  # twice as fast on a CPU with these
+    return torch.layer_norm(x, x.shape[-1:], *_ones_and_zeros(x.shape[-1], x.dtype, x.device))
+
+
+@cache
+def _ones_and_zeros(size: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
+    """A layer norm is twice as fast on a CPU with a weight and a bias, even ones that change nothing."""
+    with torch.inference_mode(False):
+        return torch.ones(size, dtype=dtype, device=device), torch.zeros(size, dtype=dtype, device=device)
 
 
 def normalised_silu(x: Tensor) -> Tensor:
