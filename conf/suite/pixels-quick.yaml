@@ -1,9 +1,10 @@
-# BCRL's experiments in small, on cartpole_swingup from pixels
-tasks: [cartpole_swingup@5000steps]
-datasets: [logger, mixed-best]
+# From pixels in minutes: a log that covers its policies, and BCRL's experiments in small on one that does not
+tasks: [cheetah_run_small, cartpole_swingup@5000steps]
+datasets: [noisy, logger, mixed-best]
 later_mse: true
 ending_rules: false
 estimators:
+  - auto
   - bcrl
   - dreamer
   - fqe
@@ -19,11 +20,15 @@ variants:
   bcrl_without_logdet: bcrl
   bcrl_without_completeness: bcrl
 only:
+  auto: &both ["*/noisy", "*/logger"]
+  behaviour: *both
+  curl: &uncovered ["*/logger", "*/mixed-*"]
+  spr: *uncovered
+  random_features: *uncovered
   dreamer: &unmixed ["*/logger"]
   fqe: *unmixed
   bestdice: *unmixed
   wdr: *unmixed
-  behaviour: *unmixed
   bcrl_without_logdet: *unmixed
   bcrl_without_completeness: *unmixed
 settings:

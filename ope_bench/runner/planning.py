@@ -85,15 +85,16 @@ def _check_names(suite: Suite, tasks: Collection[Task]) -> None:
 
 def _logs(suite: Suite, tasks: dict[str, Task]) -> list[tuple[str, Task, str, list[str] | None]]:
     """Return each log with its files' hashes. A missing one fails only its own cells, unless all are."""
-    logs, faults = [], []
+    logs, faults, lacking = [], [], []
     for name, task in tasks.items():
         varied = {each: with_variation(task, each) for each in suite.datasets or list(task.datasets)[:1]}
         datasets = [each for each, own in varied.items() if each in own.datasets]
         if not datasets:
-            raise InputError(
+            lacking.append(
                 f"Task '{task.name}' has none of the datasets {suite.datasets}. "
                 f"Add one of its own, as in datasets=[{next(iter(task.datasets))}]."
             )
+            continue
         served = [each for each in datasets if _serves(varied[each], each, suite.policies)]
         if not served:
             raise InputError(
@@ -108,7 +109,9 @@ def _logs(suite: Suite, tasks: dict[str, Task]) -> list[tuple[str, Task, str, li
                 faults.append(f"{task.name}/{dataset}: {error}")
             logs.append((name, varied[dataset], dataset, files))
     if len(faults) == len(logs):
-        raise InputError(faults[0])
+        raise InputError([*faults, *lacking][0])
+    for fault in lacking:
+        progress.warning("Warning: %s It is left out.", fault)
     for fault in faults:
         progress.warning("Warning: %s Its cells will fail.", fault)
     return logs

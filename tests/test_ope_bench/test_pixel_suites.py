@@ -40,12 +40,13 @@ def cheetah(monkeypatch):
 def test_the_main_comparison_comes_first_and_the_mixed_logs_last(tmp_path):
     cells = planned(tmp_path, "estimators=[bcrl_without_logdet,bcrl,dreamer]")
     assert [(cell.estimator, cell.dataset) for cell in cells] == [
+        ("bcrl", "noisy"),
         ("bcrl", "logger"),
         ("dreamer", "logger"),
         ("bcrl_without_logdet", "logger"),
         ("bcrl", "mixed-best"),
     ]
-    assert cells[2].model["init_args"]["logdet_weight"] == 0 < cells[0].model["init_args"]["logdet_weight"]
+    assert cells[3].model["init_args"]["logdet_weight"] == 0 < cells[0].model["init_args"]["logdet_weight"]
 
 
 @pytest.mark.parametrize(("profile", "encoder", "size"), [("cpu", "strided", 64), ("paper", "drqv2", 100)])
@@ -85,6 +86,11 @@ def test_an_estimator_without_pixels_gets_the_state_behind_them(cheetah):
     assert not behind.spec.has_policy_stream and len(behind.candidates) == 7
     with pytest.raises(InputError):
         TaskDataModule(load_task("lqg"), state="simulator")
+
+
+def test_a_task_that_lacks_the_chosen_datasets_is_left_out(tmp_path):
+    cells = planned(tmp_path, "estimators=[auto]", "datasets=[logger]")
+    assert [cell.task.name for cell in cells] == ["cartpole_swingup"]
 
 
 def test_a_log_for_other_targets_is_skipped(tmp_path):
@@ -138,7 +144,7 @@ def test_each_policy_is_scored_on_its_own_later_states(cheetah):
 def test_cells_leave_traces_spreads_and_figures_in_tensorboard(cheetah, tmp_path):
     (tmp_path / "task.yaml").write_text(yaml.safe_dump({"data": {"task": asdict(cheetah)}}))
     arguments = [f"tasks=[{tmp_path / 'task.yaml'}]", "estimators=[bcrl]", "settings.bcrl.steps=2"]
-    main, mixed = planned(tmp_path, *arguments, "settings.bcrl.cutoff=0.1", "settings.bcrl.iterations=20")
+    _, main, mixed = planned(tmp_path, *arguments, "settings.bcrl.cutoff=0.1", "settings.bcrl.iterations=20")
     values.publish([*values.run_cell(main), *values.run_cell(mixed)], None, tmp_path)
 
     rows, _ = merge_results([tmp_path])
