@@ -15,7 +15,9 @@ def mix(*parts: int | str) -> int:
 def seeded(*parts: int | str) -> Iterator[None]:
     """Seed torch's global generators, which policies sample from, and put them back afterwards."""
     with torch.random.fork_rng(range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()):
-        torch.manual_seed(mix(*parts))
+        torch.default_generator.manual_seed(mix(*parts))
+        if torch.cuda.is_available():  # `torch.manual_seed` takes a millisecond over devices that are absent
+            torch.cuda.manual_seed_all(mix(*parts))
         yield
 
 

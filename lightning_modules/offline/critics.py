@@ -1,11 +1,12 @@
 """SAC's twin action-value networks, as one stack."""
 
 from collections.abc import Sequence
+from dataclasses import astuple
 
 import torch
 from torch import Tensor, nn
 
-from datamodules.spec import Spec
+from datamodules.spec import Columns, Spec
 from lightning_modules.nn.features import Scale
 from lightning_modules.nn.networks import StackedMlp, normalised_relu
 
@@ -13,8 +14,9 @@ from lightning_modules.nn.networks import StackedMlp, normalised_relu
 class Critics(nn.Module):
     def __init__(self, spec: Spec, widths: Sequence[int], gamma: float, layer_norm: bool) -> None:
         super().__init__()
-        self.observation_scale, self.action_scale = Scale(spec.observations), Scale(spec.actions)
-        sizes = [len(spec.observations.mean) + len(spec.actions.mean), *widths, 1]
+        pairs = zip(astuple(spec.observations), astuple(spec.actions), strict=True)
+        self.scale = Scale(Columns(*map(torch.cat, pairs)))
+        sizes = [len(self.scale.mean), *widths, 1]
         self.network = StackedMlp(2, sizes, normalised_relu if layer_norm else torch.relu_)
         for name, weight in self.network.named_parameters():
             if name.endswith("weight"):  # twins that started alike would stay alike
@@ -24,7 +26,7 @@ class Critics(nn.Module):
 
     def forward(self, observations: Tensor, actions: Tensor) -> Tensor:
         """Return both critics' values, as (2, batch)."""
-        inputs = torch.cat([self.observation_scale(observations), self.action_scale(actions)], dim=1)
+        inputs = self.scale(torch.cat([observations, actions], dim=1))
         return self.unit * self.network(inputs).squeeze(2)
 
     def lower(self, observations: Tensor, actions: Tensor) -> Tensor:

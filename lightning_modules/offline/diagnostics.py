@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from lightning_modules.offline.elites import PenalisedModel
-from lightning_modules.offline.rollouts import draw_rows, unpacked
+from lightning_modules.offline.rollouts import unpacked
 
 SAMPLE, LOGGED = 512, 8192  # states to measure; and logged ones, against half of which they are measured
 
@@ -15,7 +15,8 @@ def rollout_figures(model: PenalisedModel, rows: Tensor) -> dict[str, Tensor]:
     The distance is from the nearest logged state, in units of that of other logged states.
     """
     scale = model.network.features.observation_scale
-    observations, actions, rewards, following, ended = unpacked(draw_rows([rows], SAMPLE)[0], len(scale.mean))
+    sample = rows[torch.randint(len(rows), (SAMPLE,), device=rows.device)]
+    observations, actions, rewards, following, ended = unpacked(sample, len(scale.mean))
     penalty = model.penalties(*model.predict(observations, actions)).mean()
     pool = model.ensemble.problem.data.observations
     others, reference = scale(pool[torch.randperm(len(pool))[:LOGGED].to(pool.device)].float()).chunk(2)

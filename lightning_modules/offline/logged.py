@@ -31,7 +31,8 @@ class LoggedSteps:
         self.usable, self.early_chances = data.usable, sums / sums[-1]
 
     def with_early(self, steps: Tensor, share: float) -> Tensor:
-        """Return these steps, with a share of them replaced by steps from early in the episodes."""
-        draws = torch.rand(int(share * len(steps)), dtype=torch.float64, device=steps.device)
+        """Return these steps, with a share of each row replaced by steps from early in the episodes."""
+        count = int(share * steps.shape[-1])
+        draws = torch.rand(*steps.shape[:-1], count, dtype=torch.float64, device=steps.device)
         early = self.usable[torch.searchsorted(self.early_chances, draws)]
-        return torch.cat([early, steps[len(early) :]])
+        return torch.cat([early, steps[..., count:]], dim=-1)

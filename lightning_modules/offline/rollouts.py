@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding
 
 from lightning_modules.offline.actor import Actor
 from lightning_modules.offline.elites import PenalisedModel, disagreement
@@ -65,11 +66,11 @@ def imagine(
     return torch.cat(rows)[torch.cat(weights) > 0]
 
 
-def draw_rows(parts: Sequence[Tensor], count: int) -> list[Tensor]:
-    """Draw `count` random rows, from each part in proportion to its length."""
+def draw_rows(parts: Sequence[Tensor], batches: int, count: int) -> list[Tensor]:
+    """Draw `count` random rows for each batch, from each part in proportion to its length."""
     ends = list(accumulate(map(len, parts), initial=0))
     shares = [count * last // ends[-1] - count * first // ends[-1] for first, last in pairwise(ends)]
     return [
-        part.index_select(0, torch.randint(len(part), (share,), device=part.device))
+        embedding(torch.randint(len(part), (batches, share), device=part.device), part)  # indexing is slower
         for part, share in zip(parts, shares, strict=True)
     ]

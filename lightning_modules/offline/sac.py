@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss
+from torch.nn.functional import embedding, mse_loss
 
 from datamodules.batches.seeding import seeded
 from datamodules.batches.transitions import Batch
@@ -25,6 +25,8 @@ from lightning_modules.offline.migration import migrate_ensembles
 from lightning_modules.offline.rollouts import draw_rows, imagine, unpacked
 from lightning_modules.stage import require
 from lightning_modules.world_models.dynamics import Optimiser
+
+BATCHES_AT_ONCE = 50  # drawing each alone would take a twentieth of an update
 
 
 class PenalisedSAC(Learner):
@@ -177,6 +179,7 @@ class PenalisedSAC(Learner):
         # A checkpoint holds the policy of each kept round, from which its rollouts are made again.
         self.round_actors = self.actor_copies(self.rounds_kept)
         self.rounds: dict[int, Tensor] = {}
+        self.batches: dict[int, tuple[Tensor, Tensor]] = {}  # by update
 
     def default_steps(self) -> int:
         return 4000
@@ -190,7 +193,7 @@ class PenalisedSAC(Learner):
 
     def forget_log(self) -> None:
         """Drop what it has worked out from the log and the model, which can take gigabytes."""
-        self.rounds = {}
+        self.rounds, self.batches = {}, {}
         vars(self).pop("logged", None)
 
     def on_fit_start(self) -> None:
@@ -211,6 +214,18 @@ class PenalisedSAC(Learner):
         if latest not in self.rounds:
             kept, made = range(max(0, latest + 1 - self.rounds_kept), latest + 1), self.rounds
             self.rounds = {index: made[index] if index in made else self._round(index) for index in kept}
+        if self.steps_done not in self.batches:
+            self.batches = self._batches_from(self.steps_done - since % BATCHES_AT_ONCE)
+
+    def _batches_from(self, first: int) -> dict[int, tuple[Tensor, Tensor]]:
+        """Return the rows and the cloning weights for the updates from `first` on, within its round."""
+        logged, count = self.logged, min(BATCHES_AT_ONCE, self.rollout_every - first % self.rollout_every)
+        with seeded(self.problem.seed, self.global_rank, "batches", first):
+            picks = torch.randint(len(logged.usable), (count, self.real_rows), device=logged.usable.device)
+            steps = logged.with_early(logged.usable[picks], self.early_share)
+            imagined = draw_rows(list(self.rounds.values()), count, self.batch_size - self.real_rows)
+        rows = torch.cat([embedding(steps, logged.rows), *imagined], dim=1)
+        return dict(enumerate(zip(rows, logged.cloning_weights[steps], strict=True), start=first))
 
     def _round(self, index: int) -> Tensor:
         actor = cast(Actor, self.round_actors[index % self.rounds_kept])
@@ -238,12 +253,9 @@ class PenalisedSAC(Learner):
         super().on_load_checkpoint(checkpoint)
 
     def loss(self, batch: Batch) -> Tensor:
-        steps = self.logged.with_early(batch.steps[: self.real_rows], self.early_share)
-        imagined = draw_rows(list(self.rounds.values()), self.batch_size - self.real_rows)
-        rows = torch.cat([self.logged.rows.index_select(0, steps), *imagined])
+        rows, weights = self.batches[self.steps_done]
         clones = self.cloning and self.real_rows
-        weights = self.logged.cloning_weights.index_select(0, steps) if clones else None
-        loss = self.sac_loss(*unpacked(rows, batch.observations.shape[1]), weights)
+        loss = self.sac_loss(*unpacked(rows, batch.observations.shape[1]), weights if clones else None)
         if self.steps_done + 1 == self.steps_planned:
             self.forget_log()
         return loss
@@ -286,7 +298,7 @@ class PenalisedSAC(Learner):
         entropy = -log_density[: len(values)].mean()
         actor_loss = -temperature * entropy - values.mean()
         if cloning_weights is not None:
-            gaps = (drawn[:cloned] - actions[:cloned]) / self.critics.action_scale.std
+            gaps = (drawn[:cloned] - actions[:cloned]) / self.critics.scale.std[-actions.shape[1] :]
             distance = (cloning_weights[:, None] * gaps.square()).mean()
             actor_loss = actor_loss + self.cloning * self.critics.unit * (distance + 1e-8).log()
         wanted_entropy = self.target_entropy

@@ -119,8 +119,9 @@ def test_endless_rollouts_stay_finite(slide):
 
 
 def test_rounds_give_rows_in_proportion():
-    rows = torch.cat(draw_rows([torch.zeros(10, 1), torch.ones(30, 1)], 244))
-    assert (len(rows), rows.sum()) == (244, 183)
+    rows = torch.cat(draw_rows([torch.zeros(10, 1), torch.ones(30, 1)], 2, 244), dim=1)
+    assert rows.shape == (2, 244, 1)
+    assert rows.sum(dim=(1, 2)).tolist() == [183, 183]
 
 
 def test_the_actors_density_is_that_of_its_policy_file(slide):
