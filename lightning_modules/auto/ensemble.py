@@ -40,13 +40,18 @@ class Rollouts(NamedTuple):
     episodes: Tensor  # whose start each rollout has
     others: list[Component]  # of the other rewards
     replay: Replay | None
-    corrections: Tensor  # that the replay added to the component's values
+    gains: Tensor  # in each value, of the members' mean step over single members
+    corrections: Tensor  # that `corrected` added to the component's values
 
     def corrected(self) -> "Rollouts":
-        """Return them with the bias that the replay shows taken off. It holds for the logged reward alone."""
+        """Return them less the bias that the replay and the gains show. That is of the logged reward alone.
+
+        The mean step cancels only some of the members' errors, so a model with none would gain more again.
+        """
         if self.replay is None:
             return self
-        corrections = self.replay.correction(values := self.component.values)
+        values = self.component.values
+        corrections = either_bias(self.replay.correction(values), tuning.FURTHER_GAIN * self.gains)
         return self._replace(
             component=replace(self.component, values=values + corrections), corrections=corrections
         )
@@ -122,7 +127,7 @@ class Ensemble(Dynamics):
             own, alone = slice(index, index + 1), self._alone(index, shared, networks)
             models = [rewarded(each, own) for each in alone]
             members.append(_values(run(models, own, few)))
-        pairs = zip(_values(summaries), torch.stack(members, dim=1), strict=True)
+        pairs = list(zip(_values(summaries), torch.stack(members, dim=1), strict=True))
         component, *others = (self._component(*pair, episodes) for pair in pairs)
         return Rollouts(
             component,
@@ -132,17 +137,17 @@ class Ensemble(Dynamics):
             repeated,
             others,
             replay,
+            gains_over_members(*pairs[0], tuning.BIAS_SIGMAS),
             torch.zeros(len(networks), dtype=torch.float64),
         )
 
     def _component(self, values: Tensor, by_member: Tensor, episodes: Tensor) -> Component:
         """`values` is (policies, rollouts), and `by_member` has the first few of those rollouts for each."""
-        problem, few = self.problem, by_member.shape[2]
+        problem = self.problem
         by_start = values.view(len(values), -1, len(episodes)).mean(dim=1)
         fit_errors = errors.along(jackknife(by_member), "members", problem.seed, self.ensemble - 1)
         # The members share a bias too. It is taken to be as large as what their mean step gains over them.
-        gains = values[:, :few] - by_member.mean(dim=0)
-        shared = errors.beyond_noise(gains.mean(dim=1), gains.std(dim=1) / math.sqrt(few), tuning.GAP_SIGMAS)
+        shared = gains_over_members(values, by_member, tuning.GAP_SIGMAS)
         fit_errors += errors.along(shared[None], "shared", problem.seed)
         start_errors = errors.of_starts(problem, by_start, episodes)
         return Component.of("model", by_start.mean(dim=1), fit_errors, start_errors)
@@ -165,6 +170,19 @@ def jackknife(values: Tensor) -> Tensor:
     noise_share = departures.var(dim=2).sum(dim=0) / rollouts / means.square().sum(dim=0)
     kept_share = (1 - noise_share.nan_to_num(nan=0.0)).clamp(min=tuning.MIN_JACKKNIFE_SHARE)
     return means * ((members - 1) / members * kept_share).sqrt()
+
+
+def gains_over_members(values: Tensor, by_member: Tensor, sigmas: float) -> Tensor:
+    """Return how much more each policy earns by the mean step than in single members, beyond the noise."""
+    few = by_member.shape[2]
+    gains = (values[:, :few] - by_member.mean(dim=0)).cpu()
+    return errors.beyond_noise(gains.mean(dim=1), gains.std(dim=1) / math.sqrt(few), sigmas)
+
+
+def either_bias(one: Tensor, other: Tensor) -> Tensor:
+    """Join two corrections. Where they point the same way they may show one fault, so the larger counts."""
+    other = other.nan_to_num(nan=0.0)
+    return torch.where(one * other > 0, one.where(one.abs() > other.abs(), other), one + other)
 
 
 def _values(summaries: list[RolloutSummary]) -> Tensor:

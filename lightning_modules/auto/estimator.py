@@ -47,7 +47,7 @@ class Auto(Estimator):
     uses_ending_rule = True
     takes_images = True
     progress_checks = 1
-    version = 4
+    version = 5
     _judges_the_log_itself = True
     other_rewards: tuple[Callable[..., Tensor], ...] = ()  # that its rollouts sum too
 
