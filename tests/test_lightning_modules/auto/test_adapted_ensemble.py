@@ -13,6 +13,8 @@ from datamodules.spaces import Discrete
 from datamodules.state.history import History
 from lightning_modules import Auto
 from lightning_modules.auto.adapted_ensemble import AdaptedEnsemble
+from lightning_modules.auto.component import Component
+from lightning_modules.auto.ensemble import Rollouts, gains_over_members
 from lightning_modules.auto.episode_clone import EpisodeClone
 from lightning_modules.auto.replay import Replay, Replayer, best_level
 from lightning_modules.world_models.rollouts import Transition, WorldModel
@@ -75,6 +77,26 @@ def test_the_replay_corrects_a_model_whose_actions_do_half_as_much(replayer):
     assert replay.miss == pytest.approx(0.5, abs=0.1)
     truths = torch.tensor([worth(push, LENGTH) for push in (-0.8, 0.5, 1.0)]).double()
     assert (truths / 2 + replay.correction(truths / 2)).tolist() == pytest.approx(truths.tolist(), rel=0.15)
+
+
+def test_a_gain_over_single_members_counts_only_beyond_the_rollouts_noise():
+    values = 10 + torch.tensor([-30.0, 30.0]).repeat(2, 600)  # the first 400 have a standard error of 1.5
+    by_member = torch.tensor([[5.0], [8.0]]).expand(5, 2, 400)
+    assert gains_over_members(values, by_member, sigmas=2).tolist() == [pytest.approx(4, abs=0.01), 0]
+
+
+@pytest.mark.parametrize(
+    ("logged", "gain", "value"),
+    [(80, 20, 90), (80, -20, 70), (120, 20, 120), (120, 100, 130), (40, 20, 50), (120, np.nan, 120)],
+)
+def test_the_replay_and_the_members_gain_do_not_correct_one_fault_twice(logged, gain, value):
+    modelled = torch.tensor([80.0]).double()
+    replay = Replay(modelled.new_tensor([logged]), modelled, 0 * modelled, 100.0)
+    rollouts = Rollouts(*[None] * len(Rollouts._fields))._replace(
+        component=Component(modelled, None, None, {}), replay=replay, gains=modelled.new_tensor([gain])
+    )
+    assert rollouts.corrected().component.values.item() == pytest.approx(value, abs=1)
+    assert rollouts._replace(replay=None).corrected().component.values.item() == 80
 
 
 def test_a_history_does_not_hide_the_logging_policies_from_the_replay():
