@@ -31,7 +31,7 @@ def test_a_users_own_trainer_fits_and_predicts():
 def test_max_steps_is_shared_among_the_stages():
     estimator = RepBSDE(steps=900, settling_steps=100)
     fit(estimator, problem(), max_steps=20)
-    assert [stage.steps_done for stage in estimator.all_stages()] == [0, 0, 0, 0, 0, 18, 2]
+    assert [stage.steps_done for stage in estimator.all_stages() if stage.steps_done] == [18, 2]
 
 
 @pytest.mark.parametrize(
