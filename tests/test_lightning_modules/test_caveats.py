@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from datamodules.log import Log
+from lightning_modules import DualDICE
 from tests.known_problems import GAMMA, always, chain, drift, episodes, found, loop, pushing, rows
 
 BARELY_TRAINED = {"exact_tables": False, "steps": 1, "learning_rate": 1e-9}
@@ -35,6 +36,14 @@ def test_dice_says_how_much_noise_it_adds_to_a_policy():
     steady, noisy = rows("dualdice", log, [pushing(0.1, 0), pushing(0.1, 1)], settings=settings)
     assert found(steady)["added_action_noise"]["noise"] == pytest.approx(0.5 * log.actions.std(), rel=0.01)
     assert "added_action_noise" not in found(noisy)
+
+
+@pytest.mark.parametrize(("ratio", "warns"), [(0.7, True), (1.1, False), (1.3, True)])
+def test_ratios_whose_mass_is_far_from_one_are_rescaled_and_reported(ratio, warns, monkeypatch):
+    monkeypatch.setattr(DualDICE, "ratios", lambda self, batch: torch.full_like(batch.rewards[None], ratio))
+    (row,) = rows("dualdice", loop(), [always(0)], settings={"exact_tables": False, "steps": 1})
+    assert row.value == pytest.approx(1 / (1 - GAMMA))
+    assert found(row).get("occupancy_mass") == ({"mass": pytest.approx(ratio)} if warns else None)
 
 
 def test_features_that_overflow_give_no_value():

@@ -217,6 +217,22 @@ def test_weights_move_a_spread_to_the_value_and_say_when_few_draws_count():
     assert [Spread.of(normal, mean).is_rough for mean in (0.2, 3)] == [False, True]
 
 
+class Optimist(Model):
+    def values(self):
+        own, warnings = super().values()
+        return own + torch.tensor([3.0, 0.0]), warnings
+
+
+def test_a_chance_is_rough_where_the_value_lies_far_out_in_the_models_returns(monkeypatch):
+    monkeypatch.setitem(SETTINGS, name := f"{__name__}.Optimist", MODEL)
+    policies = dict.fromkeys(["raised", "kept"], problems.pushing(0.5, 0))
+    log = problems.drift()
+    noisy = replace(log, rewards=np.random.default_rng(1).normal(size=log.steps))
+    raised, kept = ask(noisy, name, policies, horizon=1, below=0).estimates
+    assert ("rough_chance" in found(raised), "rough_chance" in found(kept)) == (True, False)
+    assert kept.chance_below == pytest.approx(0.5, abs=0.1)
+
+
 def test_the_loggers_chance_is_rough_past_a_time_limit():
     report = ask(problems.toy(), gamma=0.9, below=1)
     assert "logged_spread_cut" in {each["code"] for each in report.to_dict()["findings"]}
@@ -249,6 +265,14 @@ def test_a_known_reward_reads_the_next_observation_and_keeps_its_noise():
     ).estimates
     assert (row.value, row.chance_below) == pytest.approx((0.5, 0.16), abs=0.04)
     assert not any(code.startswith("known_reward") for code in found(row))
+
+
+def test_a_users_own_model_learns_a_known_reward_and_says_so(monkeypatch):
+    monkeypatch.setitem(SETTINGS, name := f"{__name__}.OwnModel", MODEL)
+    policies = {"a": problems.pushing(0.5, 0)}
+    (row,) = ask(problems.drift(), name, policies, horizon=1, reward=lambda *step: 4 * step[2]).estimates
+    assert row.value == pytest.approx(2, abs=0.15)
+    assert "known_reward_learned" in found(row)
 
 
 def test_a_method_that_takes_no_known_reward_says_so_if_it_differs():
