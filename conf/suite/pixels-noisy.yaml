@@ -1,21 +1,23 @@
-# Four of dm_control's tasks from pixels, on the kind of log that BCRL's authors use: the best policy's, with noise
+# Four of dm_control's tasks from pixels, on the kind of log that BCRL's authors use: the best policy's, with noise,
+# with and without that policy's own episodes
 tasks:
-  - finger_turn_hard@48px@40000steps
-  - cheetah_run@48px@40000steps
-  - quadruped_walk@48px@40000steps
-  - humanoid_stand@48px@40000steps
-datasets: [noisy]
+  - finger_turn_hard@48px@20000steps@noisy=40000steps
+  - cheetah_run@48px@20000steps@noisy=40000steps
+  - quadruped_walk@48px@20000steps@noisy=40000steps
+  - humanoid_stand@48px@20000steps@noisy=40000steps
+datasets: [noisy, noisy-mixed-best]  # both have 40,000 steps
 seeds: [0, 1, 2]
 ending_rules: false
 estimators: [
   auto, model, repb_sde, bcrl, curl, spr, random_features, fqe, dreamer, bestdice, dr, wdr, behaviour,
-  bcrl_without_logdet, bcrl_without_completeness, bcrl_without_history,
+  bcrl_without_logdet, bcrl_without_completeness, bcrl_without_history, fqe_without_history,
   auto_without_pixels, model_without_pixels, fqe_without_pixels, bcrl_without_pixels,
 ]
 variants:
   bcrl_without_logdet: bcrl
   bcrl_without_completeness: bcrl
   bcrl_without_history: bcrl
+  fqe_without_history: fqe
   auto_without_pixels: auto
   model_without_pixels: model
   fqe_without_pixels: fqe
@@ -29,6 +31,7 @@ states:
   dreamer: observation
   behaviour: observation
   bcrl_without_history: observation
+  fqe_without_history: observation
   # The ceiling: what is left of an error with perfect vision.
   auto_without_pixels: simulator
   model_without_pixels: simulator

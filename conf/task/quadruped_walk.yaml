@@ -13,6 +13,7 @@ data:
     datasets:
       logger: {loggers: [logger], steps: 100000, time_limit: 500}
       noisy: {loggers: [best], epsilon: 0.6, steps: 100000, time_limit: 500, target_epsilons: [0.2, 0.6, 1]}
+      noisy-mixed-best: {loggers: [best, best-eps0.6], steps: 200000, time_limit: 500, targets: [best], target_epsilons: [0.2, 0.6, 1]}
       mixed-poor: {loggers: [logger, poor], steps: 200000, time_limit: 500, targets: [poor]}
       mixed-fair: {loggers: [logger, fair], steps: 200000, time_limit: 500, targets: [fair]}
       mixed-good: {loggers: [logger, good], steps: 200000, time_limit: 500, targets: [good]}

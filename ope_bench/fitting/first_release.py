@@ -13,7 +13,7 @@ FIRST_RELEASE = json.loads(Path(__file__).with_name("first_release.json").read_b
 
 # That release also counted all of a task's logs in the key of each. These, by task, were added since.
 LATER_LOGS = dict.fromkeys(("hopper", "walker2d", "halfcheetah"), ("random", "replay")) | dict.fromkeys(
-    ("cheetah_run", "finger_turn_hard", "quadruped_walk", "humanoid_stand"), ("noisy",)
+    ("cheetah_run", "finger_turn_hard", "quadruped_walk", "humanoid_stand"), ("noisy", "noisy-mixed-best")
 )
 
 

@@ -1,5 +1,6 @@
 """A task's policies: its simulator's own, those that we ship, DOPE's, a folder of files, or functions."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import cast
@@ -70,12 +71,22 @@ def _loggers(task: Task, dataset: str, epsilon: float) -> list[NetworkPolicy]:
     if isinstance(simulator, SolvedSimulator) and (own := simulator.logger(task.gamma)):
         known.setdefault("logger", own)
     try:
-        require_known("logger", wanted.loggers, known)
-        loggers = [known[name] for name in wanted.loggers]
-        # A second uniform draw, on top of any that the policy makes itself.
-        return [one.but(epsilon=one.epsilon + epsilon * (1 - one.epsilon)) for one in loggers]
+        return [_with_noise(_named(name, known), epsilon) for name in wanted.loggers]
     except InputError as error:
         raise InputError(f"Task '{task.name}', dataset '{dataset}': {error}") from error
+
+
+def _named(name: str, known: dict[str, NetworkPolicy]) -> NetworkPolicy:
+    """Return a known policy. `best-eps0.4` is `best` with a chance of 0.4 of a uniformly drawn action."""
+    if name not in known and (noisy := re.fullmatch(r"(.+)-eps(1|0\.\d+)", name)):
+        return _with_noise(_named(noisy[1], known), float(noisy[2]))
+    require_known("logger", [name], known)
+    return known[name]
+
+
+def _with_noise(policy: NetworkPolicy, epsilon: float) -> NetworkPolicy:
+    """Add a second uniform draw, on top of any that the policy makes itself."""
+    return policy.but(epsilon=policy.epsilon + epsilon * (1 - policy.epsilon))
 
 
 def _folder_policies(folder: Path) -> dict[str, NetworkPolicy]:

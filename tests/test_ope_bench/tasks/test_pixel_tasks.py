@@ -56,6 +56,23 @@ def test_the_noisy_log_adds_three_targets_and_leaves_the_other_logs_theirs():
     assert uniform.item() == pytest.approx(-6 * np.log(2))
 
 
+@pytest.mark.parametrize("name", sorted(set(TASKS) - {"cartpole_swingup"}))
+def test_the_noisy_mixed_log_joins_the_best_policy_to_the_noisy_logger(name):
+    task = load_task(name)
+    expected = [target_policies(task)["best"], *logging_policies(task, "noisy")]
+    found = logging_policies(task, "noisy-mixed-best")
+    assert [policy.fingerprint for policy in found] == [policy.fingerprint for policy in expected]
+    assert target_policies(task, "noisy-mixed-best").keys() == target_policies(task, "noisy").keys()
+
+
+@pytest.mark.parametrize("logger", ["best-eps1.5", "bset-eps0.4", "best-eps"])
+def test_a_logger_with_noise_must_name_a_policy_and_a_chance(logger):
+    task = load_task("cheetah_run")
+    task.datasets["noisy"].loggers = [logger]
+    with pytest.raises(InputError):
+        logging_policies(task, "noisy")
+
+
 def test_cheetahs_targets_are_graded():
     task = load_task("cheetah_run")
     simulator, targets, returns = make_simulator(task), target_policies(task), []
