@@ -5,6 +5,7 @@ same, however many seeds it has. Values may be infinite.
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -32,7 +33,14 @@ def interval(statistic: Statistic, strata: Sequence[np.ndarray]) -> tuple[float,
     """Return a 95% percentile interval from resampling each stratum's seeds. None if each has only one."""
     if all(len(seeds) == 1 for seeds in strata):
         return None
-    generator = np.random.default_rng(0)
-    draws = statistic([generator.choice(seeds, (_RESAMPLES, len(seeds))) for seeds in strata])
+    picks = _picks(*map(len, strata))
+    draws = statistic([seeds[own] for seeds, own in zip(strata, picks, strict=True)])
     low, high = np.quantile(draws, [0.025, 0.975], method="inverted_cdf")
     return float(low), float(high)
+
+
+@lru_cache(maxsize=16)
+def _picks(*sizes: int) -> list[np.ndarray]:
+    """Return each stratum's resampled places. Means over seeds are quicker in column-major order."""
+    generator = np.random.default_rng(0)
+    return [np.asfortranarray(generator.choice(size, (_RESAMPLES, size))) for size in sizes]

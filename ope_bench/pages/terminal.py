@@ -53,16 +53,29 @@ def _print(console: Console, blocks: Sequence[Block]) -> None:
 def _print_table(console: Console, table: Table) -> None:
     aside = [index for index, column in enumerate(table.columns) if column.is_aside]
     main = [index for index in range(len(table.columns)) if index not in aside]
-    grid = _grid(console, table, main, table.rows, with_intervals=True)
-    if console.measure(grid, options=console.options.update_width(_UNLIMITED)).maximum > console.width:
-        grid = _grid(console, table, main, table.rows, with_intervals=False)
-    console.print(grid)
+    console.print(_fitting_grid(console, table, main, table.rows))
     if rows := [row for row in table.rows if any(row[index].number is not None for index in aside)]:
         console.print("", _grid(console, table, [table.name_column, *aside], rows, with_intervals=False))
 
 
+def _fitting_grid(
+    console: Console, table: Table, indices: list[int], rows: Sequence[Sequence[Value]]
+) -> rich.table.Table:
+    """Return the table with its intervals if they fit, else without, and with cells wrapped if need be."""
+    for with_intervals in (True, False):
+        grid = _grid(console, table, indices, rows, with_intervals, wraps=False)
+        if console.measure(grid, options=console.options.update_width(_UNLIMITED)).maximum <= console.width:
+            return grid
+    return _grid(console, table, indices, rows, with_intervals=False)
+
+
 def _grid(
-    console: Console, table: Table, indices: list[int], rows: Sequence[Sequence[Value]], with_intervals: bool
+    console: Console,
+    table: Table,
+    indices: list[int],
+    rows: Sequence[Sequence[Value]],
+    with_intervals: bool,
+    wraps: bool = True,
 ) -> rich.table.Table:
     box, gap = (None, 3) if table.style == "plain" else (rich.box.SIMPLE_HEAD, 1)
     grid = rich.table.Table(box=box, show_edge=False, pad_edge=False, padding=(0, gap, 0, 0))
@@ -80,8 +93,11 @@ def _grid(
         if with_intervals and column.interval_title:
             grid.add_column(_plain(console, column.interval_title), justify="right")
             texts.append([row[index].interval_text for row in rows])
-    for row in zip(*texts, strict=True):
-        grid.add_row(*(_plain(console, text) for text in row))
+    cells = [[_plain(console, text) for text in column] for column in texts]
+    if not wraps:  # Rich is much quicker with one tall cell for each column
+        cells = [[rich.text.Text("\n").join(column)] for column in cells]
+    for row in zip(*cells, strict=True):
+        grid.add_row(*row)
     return grid
 
 

@@ -1,6 +1,7 @@
 """Joins the rows of several folders, whether they are estimates or offline RL's scores."""
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -71,13 +72,14 @@ def _refuse_incomparable(rows: SourcedRows) -> None:
 
 def _clashes(rows: SourcedRows, shared: tuple[str, ...], column: str) -> Iterator[str]:
     """Describe each group of rows that agree on the `shared` columns and state two values of `column`."""
-    groups: dict[str, dict[str, Path]] = {}
+    groups: dict[tuple, dict[str, Path]] = {}
+    group_of = attrgetter(*shared)
     for path, row in rows:
         value = str(getattr(row, column, ""))
         if value not in ("", "nan"):
-            group = ", ".join(f"{name} {getattr(row, name)}" for name in shared)
-            groups.setdefault(group, {}).setdefault(value, path)
+            groups.setdefault(group_of(row), {}).setdefault(value, path)
     for group, sources in groups.items():
         if len(sources) > 1:
+            names = ", ".join(f"{name} {value}" for name, value in zip(shared, group, strict=True))
             values = " but ".join(f"{value} in {path}" for value, path in sources.items())
-            yield f"For {group}, the column '{column}' is {values}"
+            yield f"For {names}, the column '{column}' is {values}"

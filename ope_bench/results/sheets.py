@@ -6,7 +6,6 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +47,7 @@ def parse(column: str, text: str, kind: Any, decimal_mark: str) -> Any:
     if not text and kind == float | None:
         return None
     kind = _IF_GIVEN.get(kind, kind)
-    with suppress(KeyError, ValueError, TypeError):
+    try:
         if kind is float and {".": ",", ",": "."}[decimal_mark] not in text:  # that mark may group thousands
             return float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
         if kind is bool:
@@ -59,6 +58,8 @@ def parse(column: str, text: str, kind: Any, decimal_mark: str) -> Any:
             return [(int(step), float(score)) for step, score in (point.split(":") for point in text.split())]
         if kind == Findings:
             return [{**each} for each in json.loads(text, parse_constant=lambda _: None)]
+    except (KeyError, ValueError, TypeError):
+        pass
     expected = _EXPECTED.get(kind, f"a number like 1234{decimal_mark}5")
     raise InputError(f"the column '{column}' holds '{text}'. Write {expected}.")
 
