@@ -39,10 +39,11 @@ states:
   bcrl_without_pixels: simulator
 settings:
   # CURL and SPR train for at least as long as BCRL. These three and FQE each have the better of two rates
-  # for the encoder, 0.001 and 0.003, on cheetah's seed 100.
+  # for the encoder, 0.001 and 0.003, on cheetah's seed 100. Dreamer has the better of 0.002 and 0.004 there.
   bcrl: {steps: 2800, images: &faster {learning_rate: 0.003}}
   curl: {steps: 3600, images: *faster}
   spr: {steps: 2800, images: *faster}
+  dreamer: {learning_rate: 0.002}
   fqe: {steps: 5600, target_steps: 1}  # as it is on images anyway: it then shares its fit with dr and wdr
   dr: {q: {steps: 5600}}
   wdr: {q: {steps: 5600}}
