@@ -58,6 +58,10 @@ class Wrapper(nn.Module):
         if isinstance(owner := getattr(policy, "__self__", None), nn.Module):
             self.owner = owner  # so that its device and its training mode show
 
+    @property
+    def is_portable(self) -> bool:
+        return getattr(self.policy, "is_portable", False)
+
     def __getattr__(self, name: str) -> Any:
         if name == "initial_state" and hasattr(self.policy, name):
             return lambda observations: self.policy.initial_state(self.before(observations))
@@ -90,6 +94,8 @@ class Declared(Wrapper):
 
 class Restored(Wrapper):
     """Shows a policy on tensors the plain float32 of columns that the log stores as stand-ins."""
+
+    is_portable = False  # it goes through NumPy
 
     def __init__(self, policy: Any, log: Log) -> None:
         super().__init__(policy)

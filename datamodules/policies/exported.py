@@ -1,17 +1,19 @@
 """Exported networks: ONNX graphs, and TorchScript and `torch.export` files, which are programs."""
 
+import io
 import math
 import re
 import warnings
 import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
 from datamodules.errors import InputError, import_extra, reading
@@ -41,7 +43,7 @@ class Exported:
         if not isinstance(batch, int):
             return self.network(inputs, *state)
         check_size(batch * inputs[0].nbytes)
-        padded = torch.arange(count + -count % batch).clamp(max=count - 1)
+        padded = torch.arange(count + -count % batch, device=inputs.device).clamp(max=count - 1)
         outputs = [self.network(*(each[rows] for each in (inputs, *state))) for rows in padded.split(batch)]
         return tree_map(lambda *parts: _joined(parts, batch)[:count], *outputs)
 
@@ -156,25 +158,42 @@ def read_torchscript_policy(path: Path) -> Callable[[Tensor], Any]:
     return lambda observations: module(observations)  # hides the module, whose traced constants cannot move
 
 
-def read_export_policy(path: Path) -> Exported:
-    with reading(path), path.open("rb") as file:
-        from torch.export.passes import move_to_device_pass  # slow to import
+class Program(nn.Module):
+    """The content of a `torch.export` file. Its graph names a device, so it is loaded again for each."""
 
+    is_portable = True
+
+    def __init__(self, content: bytes) -> None:
+        super().__init__()
+        self.place = nn.Buffer(torch.empty(0))
+        self.network_on = cache(partial(_load_program, content))  # its copies share this
+        self.network_on(self.place.device)
+
+    def forward(self, observations: Tensor) -> Any:
+        return self.network_on(self.place.device)(observations)
+
+
+def read_export_policy(path: Path) -> Program:
+    with reading(path):
         try:
-            program = move_to_device_pass(torch.export.load(file), "cpu")
+            return Program(path.read_bytes())
         except (AssertionError, RuntimeError) as error:
             if _names_a_gpu(path):
                 raise InputError(
                     "It was saved on a GPU, and none is here. Export it from the CPU."
                 ) from error
             raise
-        wanted = program.graph_signature.user_inputs
-        if len(wanted) != 1:
-            raise NotAPolicy(
-                f"It has {len(wanted)} inputs, and a policy takes observations alone. {USE_PYTHON}"
-            )
-        example = next(node for node in program.graph.nodes if node.name == wanted[0]).meta["val"]
-        return Exported(program.module(), tuple(example.shape), example.dtype)
+
+
+def _load_program(content: bytes, device: torch.device) -> Exported:
+    from torch.export.passes import move_to_device_pass  # slow to import
+
+    program = move_to_device_pass(torch.export.load(io.BytesIO(content)), device)
+    wanted = program.graph_signature.user_inputs
+    if len(wanted) != 1:
+        raise NotAPolicy(f"It has {len(wanted)} inputs, and a policy takes observations alone. {USE_PYTHON}")
+    example = next(node for node in program.graph.nodes if node.name == wanted[0]).meta["val"]
+    return Exported(program.module(), tuple(example.shape), example.dtype)
 
 
 def _names_a_gpu(path: Path) -> bool:

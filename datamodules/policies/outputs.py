@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Categorical, Distribution, Independent, Normal
 
+from datamodules.deferred import check
 from datamodules.errors import InputError, unknown
 from datamodules.policies.binding import Wrapper
 from datamodules.policies.tanh_normal import TanhNormal
@@ -44,8 +45,9 @@ class Interpreted(Wrapper):
         if kind == "logits":
             return Categorical(logits=first, validate_args=False)
         if kind == "probabilities":
-            if (first < 0).any() or ((first.sum(dim=-1) - 1).abs() > SUM_TOLERANCE).any():
-                raise InputError("Its outputs are no probabilities that sum to 1. Try ',output=logits'.")
+            are_wrong = (first < 0).any(dim=-1) | ((first.sum(dim=-1) - 1).abs() > SUM_TOLERANCE)
+            fault = "Its outputs are no probabilities that sum to 1. Try ',output=logits'."
+            check(~are_wrong, lambda: InputError(fault))
             return Categorical(probs=first, validate_args=False)
         if kind == "q_values":
             values = first if allowed is None else first.where(allowed.reshape(first.shape), -torch.inf)

@@ -43,6 +43,7 @@ _SDE_EPSILON = 1e-6
 class Sb3Policy(nn.Module):
     """Acts as the agent's `predict` does, except that DQN and QR-DQN never explore."""
 
+    is_portable = True
     low: Tensor
     high: Tensor
 

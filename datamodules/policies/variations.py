@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.distributions import Categorical, Distribution, Independent, TransformedDistribution, Uniform
 from torch.nn.functional import one_hot
 
+from datamodules.deferred import check
 from datamodules.errors import InputError
 from datamodules.log import Log
 from datamodules.policies.binding import Declared, Restored, Wrapper
@@ -72,11 +73,11 @@ class Varied(Wrapper):
 
     def _sometimes_uniform(self, acted: Distribution | Tensor) -> Distribution:
         low, high = self._bounds(1)
-        if not (high - low).isfinite().all():
-            raise InputError(
-                "epsilon draws within the actions' bounds, which neither it nor the log states. "
-                "Give the policy the tensors `low` and `high` as attributes, or use noise."
-            )
+        fault = (
+            "epsilon draws within the actions' bounds, which neither it nor the log states. "
+            "Give the policy the tensors `low` and `high` as attributes, or use noise."
+        )
+        check((high - low).isfinite(), lambda: InputError(fault))
         return EpsilonUniform(acted, self.epsilon, low, high)
 
     def _one_hot(self, actions: Tensor, probs: Tensor | None) -> Tensor:
@@ -86,11 +87,10 @@ class Varied(Wrapper):
         count = count if probs is None else probs.shape[-1]
         if not count:
             raise InputError("epsilon needs the number of actions. Give load_policy the log.")
-        if actions.numel() != len(actions) or ((actions % 1 != 0) | (actions < 0) | (actions >= count)).any():
-            raise InputError(
-                f"It does not pick one action from 0 to {count - 1}. Check that it fits the log."
-            )
-        return one_hot(actions.reshape(-1).long(), count).float()
+        choices = actions.long().clamp(0, count - 1)
+        fault = f"It does not pick one action from 0 to {count - 1}. Check that it fits the log."
+        check((choices == actions) & (actions.numel() == len(actions)), lambda: InputError(fault))
+        return one_hot(choices.reshape(-1), count).float()
 
     def _noisy(self, actions: Distribution | Tensor) -> Distribution:
         if isinstance(actions, Distribution):
@@ -99,7 +99,7 @@ class Varied(Wrapper):
             raise InputError("Its actions are discrete, and noise is for continuous ones. Use epsilon.")
         mean = actions.reshape(len(actions), -1)
         bounds = (bound.to(mean) for bound in self._bounds(mean.shape[1]))
-        return ClippedNormal(mean, mean.new_tensor(self.noise), *bounds)
+        return ClippedNormal(mean, mean.new_full((), self.noise), *bounds)
 
 
 def _innermost(policy: Any) -> Any:
@@ -121,8 +121,8 @@ def _greedy_action(distribution: Distribution, allowed: Tensor | None = None) ->
             action = transform(action)
         return action
     if (probs := discrete_probabilities(distribution)) is not None:
-        if not probs.isfinite().all():
-            raise InputError("It gives NaN or infinity. Check its weights and its inputs' units.")
+        fault = "It gives NaN or infinity. Check its weights and its inputs' units."
+        check(probs.isfinite(), lambda: InputError(fault))
         if allowed is not None:  # a policy that is sure of a barred action keeps it, and gets a finding
             within = probs * allowed.to(probs).reshape(probs.shape)
             probs = within.where(within.any(dim=-1, keepdim=True), probs)

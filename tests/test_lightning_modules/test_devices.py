@@ -9,13 +9,15 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from datamodules.deferred import deferring
 from datamodules.images.frames import Frames
 from datamodules.images.on_device import Images
 from datamodules.log import Log
 from datamodules.policies.candidate import Candidate
 from datamodules.policies.network import NetworkPolicy
+from datamodules.policies.sources import load_policy
 from datamodules.problem import Problem
-from datamodules.spaces import Discrete
+from datamodules.spaces import Box, Discrete
 from datamodules.state.history import History
 from lightning_modules import Estimator, Model
 from lightning_modules.latent.pasts import Pasts
@@ -25,6 +27,7 @@ from ope_bench.fitting.methods import make
 from ope_bench.tasks.endings import ending_rule
 from ope_bench.tasks.task import load_task
 from tests.known_problems import GAMMA, always, pushing
+from tests.test_datamodules.policies.test_sb3 import CHOICES, TORQUES, VECTORS, Noise, agent
 
 META = torch.device("meta")
 
@@ -108,6 +111,46 @@ def test_rollouts_get_a_copy_of_a_policy_file_on_their_device():
     from_file, function = (Candidate("a", policy, Discrete(2)) for policy in (network, always(1)))
     assert from_file.on(META).policy.weights[0].is_meta and not network.weights[0].is_meta
     assert function.on(META) is function and from_file.on(torch.device("cpu")) is from_file
+
+
+class Shifted(torch.nn.Linear):
+    def forward(self, observations):
+        return super().forward(observations) + torch.ones(2)  # its graph then names the CPU
+
+
+def sb3_file(path, algorithm, actions):
+    env = Noise(VECTORS, actions)
+    agent(algorithm, env).save(path / "agent.zip")
+    return path / "agent.zip"
+
+
+def exported_file(path):
+    torch.export.save(torch.export.export(Shifted(3, 2), (torch.zeros(2, 3),)), path / "policy.pt2")
+    return path / "policy.pt2"
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "space", "options"),
+    [
+        ("PPO", Discrete(3), {}),
+        ("PPO", Discrete(3), {"greedy": True, "epsilon": 0.1}),
+        ("DQN", Discrete(3), {"epsilon": 0.1}),
+        ("SAC", Box.unbounded(2), {"epsilon": 0.1}),
+        ("TD3", Box.unbounded(2), {"noise": 0.1}),
+        (None, Box.unbounded(2), {}),
+        (None, Discrete(2), {"output": "logits"}),
+    ],
+)
+def test_agents_and_exported_programs_act_on_the_rollouts_device(algorithm, space, options, tmp_path):
+    actions = CHOICES if isinstance(space, Discrete) else TORQUES
+    file = sb3_file(tmp_path, algorithm, actions) if algorithm else exported_file(tmp_path)
+    candidate, observations = Candidate("a", load_policy(file, **options), space), torch.ones(5, 3)
+    on_meta, inputs = candidate.on(META), observations.to(META)
+    with deferring([]):
+        on_meta.sample(inputs)  # moves a program
+        with OneDevice():
+            actions = on_meta.sample(inputs)
+    assert actions.is_meta and actions.shape == candidate.sample(observations).shape
 
 
 def moved(held, done):
