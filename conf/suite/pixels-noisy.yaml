@@ -10,14 +10,13 @@ seeds: [0, 1, 2]
 ending_rules: false
 estimators: [
   auto, model, repb_sde, bcrl, curl, spr, random_features, fqe, dreamer, bestdice, dr, wdr, behaviour,
-  bcrl_without_logdet, bcrl_without_completeness, bcrl_without_history, fqe_without_history,
+  bcrl_without_logdet, bcrl_without_completeness, bcrl_without_history,
   auto_without_pixels, model_without_pixels, fqe_without_pixels, bcrl_without_pixels,
 ]
 variants:
   bcrl_without_logdet: bcrl
   bcrl_without_completeness: bcrl
   bcrl_without_history: bcrl
-  fqe_without_history: fqe
   auto_without_pixels: auto
   model_without_pixels: model
   fqe_without_pixels: fqe
@@ -31,7 +30,6 @@ states:
   dreamer: observation
   behaviour: observation
   bcrl_without_history: observation
-  fqe_without_history: observation
   # The ceiling: what is left of an error with perfect vision.
   auto_without_pixels: simulator
   model_without_pixels: simulator
