@@ -19,15 +19,11 @@ from ope_bench.tasks.task import load_task
 
 HEADLINE = ("auto", "model", "fqe", "behaviour")
 ADVICE = [
-    ["You must choose a policy", "auto", "It blends the others, and gives intervals and a level of trust"],
-    ["You want a quick value", "model", "It is close to auto on small tasks, in a fraction of the time"],
-    ["Episodes are short, with logged probabilities", "wdr", "It does not rest on a model being right"],
-    [
-        "The log holds images",
-        "auto",
-        "It is accurate if the log covers the policies, and control is not fine",
-    ],
-    ["You need a floor to beat", "behaviour", "It gives every policy the log's own return"],
+    ["auto", "You must choose a policy", "It blends the others, and gives intervals and a level of trust"],
+    ["auto", "The log holds images", "It is accurate if the log covers the policies, and far off if not"],
+    ["model", "You want a quick value", "It is close to auto on small tasks, in a fraction of the time"],
+    ["wdr", "Episodes are short, with logged probabilities", "It does not rest on a model being right"],
+    ["behaviour", "You need a floor to beat", "It gives every policy the log's own return"],
 ]
 # Normalised errors of the estimates in Fu et al., "Benchmarks for Deep Off-Policy Evaluation", 2021.
 DOPE_METHODS = ("FQE", "DR", "DICE", "VPM", "IS")
@@ -58,7 +54,7 @@ def front_page(suites: dict[str, list], boards: dict[str, Leaderboard]) -> Page:
         "mean absolute error over the spread of the true values, so 0.05 is a twentieth of the gap between "
         "the best and the worst policy.",
         sections=[
-            Section("Which estimator to use", [Table.of(["If", "Use", "Why"], ADVICE, texts=3)]),
+            Section("Which estimator to use", [Table.of(["Use", "If", "Why"], ADVICE, texts=3)]),
             _suites(suites, boards),
             _beside_dope(boards),
             Section("Estimators", [Table.of(["Name", "Method"], estimators, texts=2)]),
@@ -87,7 +83,7 @@ def _holds(rows: list) -> str:
     if not others:
         return _description("suite", first)
     tasks = sorted({row.task for row in rows})
-    return f"{' and '.join(tasks)}, from the suites {' and '.join([first, *others])}"
+    return f"{', '.join(tasks)}: from the suites {' and '.join([first, *others])}"
 
 
 def _beside_dope(boards: dict[str, Leaderboard]) -> Section:

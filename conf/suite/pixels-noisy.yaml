@@ -1,11 +1,10 @@
-# Four of dm_control's tasks from pixels, on the kind of log that BCRL's authors use: the best policy's, with noise,
-# with and without that policy's own episodes
+# Four of dm_control's tasks from pixels, on the kind of log that BCRL's authors use: the best policy's, with noise
 tasks:
   - finger_turn_hard@48px@20000steps@noisy=40000steps
   - cheetah_run@48px@20000steps@noisy=40000steps
   - quadruped_walk@48px@20000steps@noisy=40000steps
   - humanoid_stand@48px@20000steps@noisy=40000steps
-datasets: [noisy, noisy-mixed-best]  # both have 40,000 steps
+datasets: [noisy, noisy-mixed-best]  # 40,000 steps each; the second has the best policy's own episodes too
 seeds: [0, 1, 2]
 ending_rules: false
 estimators: [
