@@ -47,7 +47,7 @@ def parse(column: str, text: str, kind: Any, decimal_mark: str) -> Any:
     if not text and kind == float | None:
         return None
     kind = _IF_GIVEN.get(kind, kind)
-    try:
+    try:  # not `suppress`, which is slow for a call on every cell
         if kind is float and {".": ",", ",": "."}[decimal_mark] not in text:  # that mark may group thousands
             return float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
         if kind is bool:
