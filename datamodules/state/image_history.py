@@ -6,6 +6,7 @@ A state is then an image too, so every estimator that takes images reads it with
 import hashlib
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +19,14 @@ from datamodules.spaces import Discrete
 from datamodules.state.replay import replay
 
 GREY, CONTRAST = 128, 24  # a number's shade at its mean, and for each standard deviation above it
+
+
+class LastSteps(NamedTuple):
+    """The steps that led to some observations. Each field is (observations, steps, …), oldest first."""
+
+    images: np.ndarray  # that each action was taken at
+    actions: np.ndarray
+    rewards: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,15 +65,19 @@ class ImageHistory:
         if not isinstance(images, Frames):
             images = Frames.of(images.reshape(len(images), -1, *images.shape[-2:]))
         stack = stacked_frames(images, log.rows[log.step_has_next])
-        steps = _last_steps(log, depth)  # −1 stands for a step before the episode's start
+        steps = _last_steps(log, depth)  # −1 stands for a step before the episode's start, which is grey
         earlier = [np.arange(len(images))]
         for step in steps.T[: max(depth + 1 - stack, 0)]:
             earlier.append(np.where(step >= 0, log.rows[step], earlier[-1]))
         oldest = images.numbers[:, : images.numbers.shape[1] // stack]  # what leaves a stack at the next step
         older = [oldest[rows] for rows in earlier[:0:-1]]
 
-        logged, shades = Frames.of(images.pixels), _shades(log)[steps].reshape(len(steps), -1)
-        pixels = PaintedPixels(logged, shades, _tiles(shades.shape[1], logged.shape[1:]))
+        self.space, logged = log.action_space, Frames.of(images.pixels)
+        described = self._described(log.actions, log.rewards)
+        self.mean, self.std = described.mean(axis=0), described.std(axis=0).clip(min=1e-9)
+        shades = self._shades(np.vstack([described, self.mean]))[steps].reshape(len(steps), -1)
+        self.tiles = _tiles(shades.shape[1], logged.shape[1:])
+        pixels = PaintedPixels(logged, shades, self.tiles)
         self.painted_channels = logged.shape[1]
         self.frame_channels, self.repeats = oldest.shape[1] * self.painted_channels, len(older)
         numbers = np.column_stack([*older, images.numbers, len(logged) + np.arange(len(images))])
@@ -77,10 +90,27 @@ class ImageHistory:
         painted = torch.full_like(images[:, : self.painted_channels], GREY)
         return torch.cat([*[images[:, : self.frame_channels]] * self.repeats, images, painted], dim=1)
 
+    def after(self, steps: LastSteps, images: np.ndarray) -> np.ndarray:
+        """Return the states where these steps, `depth` of them, have led to these images."""
+        count, sides = len(images), self.tiles.shape[1:]
+        earlier = steps.images.reshape(*steps.rewards.shape, -1, *sides)
+        older = earlier[:, earlier.shape[1] - self.repeats :, : self.frame_channels].swapaxes(0, 1)
+        shades = self._shades(self._described(steps.actions, steps.rewards))[:, ::-1].reshape(count, -1)
+        return np.hstack([*older, images.reshape(count, -1, *sides), shades.take(self.tiles, axis=1)])
+
     def observe(self, states: Tensor) -> Tensor:
         """Return the images that these states were made from."""
         images = states[:, self.frame_channels * self.repeats : -self.painted_channels]
         return images.reshape(len(states), *self.image_shape)
+
+    def _described(self, actions: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+        """Return each step's action and then its reward, as numbers on a last axis."""
+        if isinstance(self.space, Discrete):
+            actions = actions[..., None] == np.arange(self.space.count)
+        return np.concatenate([actions.reshape(*rewards.shape, -1), rewards[..., None]], axis=-1)
+
+    def _shades(self, described: np.ndarray) -> np.ndarray:
+        return (GREY + CONTRAST * ((described - self.mean) / self.std)).round().clip(0, 255).astype(np.uint8)
 
 
 def _last_steps(log: Log, depth: int) -> np.ndarray:
@@ -90,16 +120,6 @@ def _last_steps(log: Log, depth: int) -> np.ndarray:
         return torch.cat([steps[:, None], earlier[:, :-1]], dim=1)
 
     return replay(log, lambda rows: torch.full((len(rows), depth), -1), advance).numpy()
-
-
-def _shades(log: Log) -> np.ndarray:
-    """Return a row for each step's action and reward, and last a grey row that stands for no step."""
-    space = log.action_space
-    actions = log.actions[:, None] == np.arange(space.count) if isinstance(space, Discrete) else log.actions
-    numbers = np.column_stack([actions, log.rewards])
-    standardised = (numbers - numbers.mean(axis=0)) / numbers.std(axis=0).clip(min=1e-9)
-    shades = (GREY + CONTRAST * standardised).round().clip(0, 255).astype(np.uint8)
-    return np.vstack([shades, np.full_like(shades[:1], GREY)])
 
 
 def _tiles(count: int, shape: tuple[int, ...]) -> np.ndarray:

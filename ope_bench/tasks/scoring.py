@@ -14,6 +14,7 @@ from datamodules.batches.seeding import seeded
 from datamodules.discount import total_weight
 from datamodules.problem import Problem
 from datamodules.spec import returns_to_go
+from datamodules.state.image_history import LastSteps
 from lightning_modules.estimator import Estimate, Estimator
 from lightning_modules.settings import plain
 from ope_bench.metrics import metric_collection
@@ -39,13 +40,20 @@ def logger_value(problem: Problem) -> float:
 
 @torch.no_grad()
 def _values_from(
-    estimator: Estimator, observations: np.ndarray, second: np.ndarray | None
+    estimator: Estimator, observations: np.ndarray, second: np.ndarray | None, steps: LastSteps | None = None
 ) -> np.ndarray | None:
-    """Return values of shape (policies, observations). `second` is the policies' own stream, if any."""
+    """Return values of shape (policies, observations). `second` is the policies' own stream, if any.
+
+    Without the `steps` that led to them, the observations are taken for the starts of episodes.
+    """
     problem = estimator.given_problem
     if second is not None and not problem.log.has_images:  # it sees the simulator's state
         observations, second = second, None
-    streams = [problem.states.first(torch.as_tensor(observations)).to(problem.data.starts)]
+    if steps and problem.states.of_images:
+        states = torch.as_tensor(problem.states.of_images.after(steps, observations))
+    else:
+        states = problem.states.first(torch.as_tensor(observations))
+    streams = [states.to(problem.data.starts)]
     streams += [] if second is None else [torch.as_tensor(second)]
     with seeded(problem.seed, "estimate"):
         values = estimator.values_from(*streams)
@@ -111,17 +119,18 @@ class Scoring(Callback):
         """Return each policy's mean squared error over later states of its own episodes. ∞ if it diverged."""
         if type(estimator).values_from is Estimator.values_from:  # spares the rollouts
             return {}
-        if estimator.given_problem.states.of_images:  # the later states come with no history
-            return {}
         errors = {estimate.policy: math.inf for estimate in estimates if estimate.status == "diverged"}
         rows = {estimate.policy: row for row, estimate in enumerate(estimates) if estimate.value is not None}
         if not rows:
             return errors
         # All the states go in one call, as each costs a model its rollouts.
-        truths = {name: own for name, own in later_values(self.task, self.dataset).items() if name in rows}
+        later = later_values(self.task, self.dataset, estimator.given_problem.history.depth)
+        truths = {name: own for name, own in later.items() if name in rows}
         second = [own.policy_observations for own in truths.values() if own.policy_observations is not None]
         observations = np.concatenate([own.observations for own in truths.values()])
-        values = _values_from(estimator, observations, np.concatenate(second) if second else None)
+        parts = [own.last_steps for own in truths.values() if own.last_steps]
+        steps = LastSteps(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
+        values = _values_from(estimator, observations, np.concatenate(second) if second else None, steps)
         if values is None:
             return {}
         owners = np.concatenate([np.full(len(own.values), rows[name]) for name, own in truths.items()])

@@ -17,6 +17,7 @@ from datamodules.files.storage import digest, write_text
 from datamodules.policies.candidate import Candidate
 from datamodules.policies.network import NetworkPolicy
 from datamodules.progress import progress
+from datamodules.state.image_history import LastSteps
 from ope_bench.tasks.cache import cached_file
 from ope_bench.tasks.pixels.episodes import write_npz
 from ope_bench.tasks.pixels.simulator import PixelControl
@@ -64,6 +65,7 @@ class LaterValues:
     times: np.ndarray  # the steps before each
     values: np.ndarray
     standard_errors: np.ndarray
+    last_steps: LastSteps | None = None  # that led to each, if they were asked for
 
 
 def true_values(task: Task, dataset: str | None = None) -> dict[str, TrueValue]:
@@ -85,14 +87,17 @@ def start_values(task: Task, dataset: str | None = None) -> StartValues:
     return StartValues(shown, values, errors, states)
 
 
-def later_values(task: Task, dataset: str | None = None) -> dict[str, LaterValues]:
-    """Return each target's true values from states that it reaches itself, on a task from pixels."""
+def later_values(task: Task, dataset: str | None = None, depth: int = 0) -> dict[str, LaterValues]:
+    """Return each target's true values from states that it reaches itself, on a task from pixels.
+
+    Each state comes with the last `depth` steps that led to it.
+    """
     simulator, targets = _simulator_and_targets(task, dataset)
     if not isinstance(simulator, PixelControl):
         raise InputError(
             f"Task '{task.name}' has no values beyond its start states. Choose one of dm_control's."
         )
-    return {policy.name: _later_values(task, simulator, policy) for policy in targets}
+    return {policy.name: _later_values(task, simulator, policy, depth) for policy in targets}
 
 
 def _simulator_and_targets(task: Task, dataset: str | None) -> tuple[Simulator, list[Candidate]]:
@@ -104,23 +109,30 @@ def _simulator_and_targets(task: Task, dataset: str | None) -> tuple[Simulator, 
     return simulator, [Candidate(name, policy, simulator.action_space) for name, policy in targets.items()]
 
 
-def _later_values(task: Task, simulator: PixelControl, policy: Candidate) -> LaterValues:
+def _later_values(task: Task, simulator: PixelControl, policy: Candidate, depth: int) -> LaterValues:
     episodes, repeats = LATER_EPISODES // (2 if simulator.pixel_policies else 1), task.start_episodes
 
     def write(path: Path) -> None:
         progress.info("%s: rolling out %s from later in its episodes", task.name, policy.name)
         rng = np.random.default_rng([TRUTH_SEED, 1])
-        steps = enumerate(roll_out(simulator, policy, episodes, LATER_TIMES[-1], rng), start=1)
-        histories = np.concatenate([simulator.histories for time, _ in steps if time in LATER_TIMES])
-        seeds, onward = np.arange(len(histories)).repeat(repeats), simulator.starting_from(histories)
+        rollout = roll_out(simulator, policy, episodes, LATER_TIMES[-1], rng)
+        columns = zip(*((simulator.histories, each.actions, each.rewards) for each in rollout), strict=True)
+        times = np.add.outer(LATER_TIMES, np.arange(-depth - 1, 0))
+        reached, actions, rewards = (np.concatenate(np.stack(each)[times].swapaxes(1, 2)) for each in columns)
+        seeds, onward = np.arange(len(reached)).repeat(repeats), simulator.starting_from(reached[:, -1])
         returns = discounted_returns(onward, policy, len(seeds), task.gamma, task.horizon, rng, seeds)
-        write_npz(path, {"histories": histories, "returns": returns.reshape(-1, repeats)})
+        last_steps = {"earlier": reached[:, :-1], "actions": actions[:, 1:], "rewards": rewards[:, 1:]}
+        write_npz(path, {"histories": reached[:, -1], "returns": returns.reshape(-1, repeats), **last_steps})
 
-    recipe = [_recipe(task, policy, repeats), episodes, LATER_TIMES]
+    recipe = [_recipe(task, policy, repeats), episodes, LATER_TIMES, *([depth] if depth else [])]
     with np.load(cached_file(f"later/{digest(recipe)}.npz", write)) as stored:
         streams, returns = _streams(simulator, stored["histories"]), stored["returns"]
+        last_steps = None
+        if depth:
+            images = np.stack([simulator.images(each) for each in stored["earlier"]])
+            last_steps = LastSteps(images, stored["actions"], stored["rewards"])
     errors = returns.std(axis=1) / math.sqrt(repeats - 1)
-    return LaterValues(*streams, np.repeat(LATER_TIMES, episodes), returns.mean(axis=1), errors)
+    return LaterValues(*streams, np.repeat(LATER_TIMES, episodes), returns.mean(axis=1), errors, last_steps)
 
 
 def _streams(simulator: PixelControl, histories: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:

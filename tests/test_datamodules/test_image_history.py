@@ -9,7 +9,7 @@ from datamodules.log import Log
 from datamodules.problem import Problem
 from datamodules.spaces import Discrete
 from datamodules.state.history import History
-from datamodules.state.image_history import CONTRAST, GREY, ImageHistory
+from datamodules.state.image_history import CONTRAST, GREY, ImageHistory, LastSteps
 
 
 def counting(stack=1, side=8, actions=2):
@@ -67,6 +67,14 @@ def test_a_users_functions_get_the_logged_images(stack):
     log = counting(stack)
     problem = Problem(log, history=History(actions=3))
     assert np.array_equal(problem.states.as_logged(problem.data.observations[:]), log.observations[:])
+
+
+@pytest.mark.parametrize("stack", [1, 3, 4])
+def test_the_state_after_some_steps_is_the_one_that_the_log_has_there(stack):
+    log, taken = counting(stack), np.array([[0, 1, 2], [6, 7, 8]])
+    history, images, rows = ImageHistory(log, 3), log.observations[:], log.rows[taken]
+    steps, reached = LastSteps(images[rows], log.actions[taken], log.rewards[taken]), rows[:, -1] + 1
+    assert np.array_equal(history.after(steps, images[reached]), history.log.observations[reached])
 
 
 def test_frames_too_small_for_the_history_are_refused():

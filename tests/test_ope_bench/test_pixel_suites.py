@@ -141,6 +141,23 @@ def test_each_policy_is_scored_on_its_own_later_states(cheetah):
     assert Scoring(cheetah).later_mse(Behaviour(), estimates) == {}
 
 
+def test_later_states_come_with_the_history_that_the_estimator_was_fitted_on(cheetah):
+    problem, seen = TaskDataModule(cheetah, policies=["best"], state="history"), []
+
+    class Reader(Behaviour):
+        def values_from(self, starts, policy_starts=None):
+            seen.append(starts)
+            return torch.zeros(1, len(starts))
+
+    estimator, truths = Reader(), later_values(cheetah)["best"]
+    estimator.attach(problem)
+    errors = Scoring(cheetah).later_mse(estimator, [Estimate("best", 0.0)])
+    assert errors == pytest.approx({"best": np.mean(truths.values**2)})
+    steps = later_values(cheetah, depth=3)["best"].last_steps
+    assert np.array_equal(seen[0][:, 3:-3], truths.observations)
+    assert np.array_equal(seen[0][:, :9], steps.images[:, -1])
+
+
 def test_cells_leave_traces_spreads_and_figures_in_tensorboard(cheetah, tmp_path):
     (tmp_path / "task.yaml").write_text(yaml.safe_dump({"data": {"task": asdict(cheetah)}}))
     arguments = [f"tasks=[{tmp_path / 'task.yaml'}]", "estimators=[bcrl]", "settings.bcrl.steps=2"]

@@ -12,11 +12,11 @@ from ope_bench.tasks.datamodule import TaskDataModule
 from ope_bench.tasks.logs import log_recipe, task_log
 from ope_bench.tasks.pixels.renderer import SETTINGS, Renderer
 from ope_bench.tasks.policies import logging_policies, target_policies
-from ope_bench.tasks.rollouts import discounted_returns
+from ope_bench.tasks.rollouts import discounted_returns, roll_out
 from ope_bench.tasks.simulators.choice import make_simulator, simulator_recipe
 from ope_bench.tasks.simulators.control_tasks import TASKS
 from ope_bench.tasks.task import load_task
-from ope_bench.tasks.truth import later_values, start_values, true_values
+from ope_bench.tasks.truth import TRUTH_SEED, later_values, start_values, true_values
 
 pytestmark = pytest.mark.usefixtures("pixels")
 
@@ -157,6 +157,16 @@ def test_later_values_go_on_from_where_each_target_has_got_to():
         speeds = states.policy_observations[:, 8].clip(0, 10)
         assert states.values.mean() == pytest.approx(2 * speeds.mean() / 5, abs=0.15)
     assert best.values.mean() > 2 > 0.5 > starts.values["best"].mean()
+
+
+def test_the_last_steps_of_later_states_lead_to_them():
+    task = small("cheetah_run")
+    later, simulator = later_values(task, depth=3)["best"], make_simulator(task)
+    policy = Candidate("best", target_policies(task)["best"], simulator.action_space)
+    *_, last = steps = [*roll_out(simulator, policy, 8, 100, np.random.default_rng([TRUTH_SEED, 1]))]
+    assert np.array_equal(later.policy_observations[:8], last.next_observations)
+    assert np.array_equal(later.last_steps.actions[:8], np.stack([each.actions for each in steps[-3:]], 1))
+    assert np.array_equal(later.last_steps.rewards[:8, -1], last.rewards)
 
 
 def test_a_pixel_policy_goes_on_from_the_frames_that_it_had():
