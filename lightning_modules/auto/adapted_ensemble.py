@@ -26,7 +26,8 @@ class AdaptedEnsemble(Ensemble):
     """Denoising networks, whose level is set by replaying the log, and which then train on for each policy.
 
     That last training is on the logged steps nearest to the policy's own, and is not kept in a checkpoint.
-    A state learned from images has no replay. It gets a fixed level, and such training gained nothing there.
+    On a state learned from images, the replay is too rough to set the level, which is fixed. Nor is there
+    such training, which raised values that were already too high.
     """
 
     added_later = 2
@@ -50,7 +51,7 @@ class AdaptedEnsemble(Ensemble):
     @property
     def applies(self) -> bool:
         """Whether the states are wide vectors. The first release had one ensemble for all logs."""
-        return self.clone.suits(self.spec)
+        return self.clone.applies
 
     @property
     def clone(self) -> EpisodeClone:
@@ -78,10 +79,11 @@ class AdaptedEnsemble(Ensemble):
         def simulation_at(level: float) -> Simulation:
             return Simulation(self._copy(level), self.reward_model(), sides, self.problem)
 
-        if not self.clone.applies:
+        replay = Replayer(self.clone, tail)
+        if self.clone.reads_learned_state:
             shared = simulation_at(tuning.LEARNED_STATE_LEVEL)
-            return Models(shared, [shared.model] * len(self.spec.policies))
-        replay, plain = Replayer(self.clone, tail), simulation_at(0.0)
+            return Models(shared, [shared.model] * len(self.spec.policies), replay(shared))
+        plain = simulation_at(0.0)
         level = best_level(replay(plain), replay(simulation_at(1.0)))
         shared = simulation_at(level) if level else plain
         data = self.problem.data

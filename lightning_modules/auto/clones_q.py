@@ -45,27 +45,30 @@ class ClonesQ(FQE):
         rest = (self.target(last.observations, last.actions, left) - last.rewards) * ~last.terminated
         logged = torch.tensor(logger_returns(problem, None)) + discounts(problem)[log.last_steps] * rest.cpu()
         in_log, in_q = (np.take_along_axis(each.numpy(), groups, axis=1) for each in (logged, valued))
-        return Replay.of(in_log, in_q, groups)
+        return Replay.of(in_log, in_q, groups, self.state_source.clone.shortfall)
 
 
 class GroupClones:
-    """Puts the clones of the groups in the place of a problem's policies."""
+    """Puts the clones of the groups in the place of a problem's policies, on the states that they read."""
 
     def __init__(self, clone: EpisodeClone) -> None:
         self.clone = clone
         self._made: tuple[tuple, Problem] | None = None
 
     def spec_for(self, spec: Spec) -> Spec:
-        return replace(spec, policies=NAMES, memories=((0, 0),) * len(NAMES) if spec.memories else ())
+        source = self.clone.state_source
+        return _for_groups(source.spec_for(spec) if source else spec)
 
     def problem_for(self, problem: Problem) -> Problem:
+        source = self.clone.state_source
+        problem = source.problem_for(problem) if source else problem
         version = (problem, problem.data, self.clone.steps_done)
         if self._made is None or self._made[0] != version:
             with torch.inference_mode(False), torch.no_grad():
                 noise = self.clone.to(problem.data.rows.device).odd_noise()
                 codes = (self.clone.codes_of(group).mean(dim=0) for group in self.clone.groups())
                 policies = [GroupClone(self.clone, code, noise) for code in codes]
-            self._made = version, problem.with_policies(policies, self.spec_for(problem.spec))
+            self._made = version, problem.with_policies(policies, _for_groups(problem.spec))
         return self._made[1]
 
 
@@ -78,3 +81,7 @@ class GroupClone(nn.Module):
 
     def forward(self, states: Tensor) -> Tensor:
         return self.clone.sample(states, self.code.expand(len(states), -1), self.noise)
+
+
+def _for_groups(spec: Spec) -> Spec:
+    return replace(spec, policies=NAMES, memories=((0, 0),) * len(NAMES) if spec.memories else ())

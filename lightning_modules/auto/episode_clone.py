@@ -12,8 +12,8 @@ from torch.special import log_ndtr, ndtr, ndtri
 
 from datamodules.batches.seeding import seeded
 from datamodules.batches.transitions import Batch
-from datamodules.spec import Spec
 from lightning_modules.auto import tuning
+from lightning_modules.nn.encoders import has_images
 from lightning_modules.nn.features import Features
 from lightning_modules.nn.networks import StackedMlp, draw_category
 from lightning_modules.nn.soap import preconditioned
@@ -46,14 +46,19 @@ class EpisodeClone(Stage):
     def __init__(self) -> None:
         super().__init__(batch_size=512, learning_rate=1e-2)
 
-    def suits(self, spec: Spec) -> bool:
-        """Return whether the states are wide vectors that the policies read."""
-        return self.is_enabled and spec.predicted.is_wide and predicts_for_policies(spec)
-
     @property
     def applies(self) -> bool:
-        """Whether the log holds wide vectors. On a state learned from images, it misses what that misses."""
-        return self.suits(self._given_spec)
+        """Whether the states are wide vectors that the policies read."""
+        return self.is_enabled and self.spec.predicted.is_wide and predicts_for_policies(self.spec)
+
+    @property
+    def reads_learned_state(self) -> bool:
+        return has_images(self._given_spec)
+
+    @property
+    def shortfall(self) -> float:
+        """The share of an episode's return by which its clone may miss in the real system."""
+        return tuning.LEARNED_CLONE_SHORTFALL if self.reads_learned_state else tuning.CLONE_SHORTFALL
 
     def build(self) -> None:
         self.is_needed = self.applies

@@ -22,18 +22,19 @@ class Replay(NamedTuple):
     modelled: Tensor
     noise: Tensor  # the standard error of their difference
     scale: float  # the root mean square of single episodes' returns
+    shortfall: float = tuning.CLONE_SHORTFALL  # of the logged returns is put down to the clones
 
     @classmethod
-    def of(cls, logged: np.ndarray, modelled: np.ndarray, groups: np.ndarray) -> "Replay":
+    def of(cls, logged: np.ndarray, modelled: np.ndarray, groups: np.ndarray, shortfall: float) -> "Replay":
         """Summarise single returns. `groups` has each one's episode, with a row for each group."""
         noise = (logged - modelled).std(axis=1) / np.sqrt([len(set(each)) for each in groups])
         in_log, in_fit = (torch.from_numpy(each.mean(axis=1)) for each in (logged, modelled))
-        return cls(in_log, in_fit, torch.from_numpy(noise), math.sqrt((logged**2).mean()))
+        return cls(in_log, in_fit, torch.from_numpy(noise), math.sqrt((logged**2).mean()), shortfall)
 
     @property
     def tolerance(self) -> Tensor:
         """The gap that noise and the clone's own faults explain."""
-        return self.noise.hypot(tuning.CLONE_SHORTFALL * self.logged)
+        return self.noise.hypot(self.shortfall * self.logged)
 
     @property
     def gaps(self) -> Tensor:
@@ -76,7 +77,7 @@ class Replayer:
         """Replay all groups in one model, or each in its own."""
         episodes = np.split(self.groups.ravel(), len(models))
         returns = np.concatenate([*map(self._returns, models, episodes)]).reshape(self.groups.shape)
-        return Replay.of(self.logged[self.groups], returns, self.groups)
+        return Replay.of(self.logged[self.groups], returns, self.groups, self.clone.shortfall)
 
     def steps_of(self, group: np.ndarray) -> Tensor:
         """Draw logged steps of these episodes, by their discounts, as many as a policy is adapted to."""

@@ -55,6 +55,7 @@ UNKNOWN_SHARE = 0.5  # of a value or reward is at stake where an ending or a sec
 
 # On a state that is learned from images
 LEARNED_STATE_LEVEL = 0.5  # of denoising, as the encoder adds noise: with none, values ran too high
+LEARNED_CLONE_SHORTFALL = 0.25  # in the replay: smaller gaps there said nothing of the targets' errors
 MIN_STATE_ERROR = 0.05  # of a value's distance from the logger's: even exact clones leave the state's faults
 CLONE_ERROR = 0.25  # of that distance again, for each unit by which the policy's clone strays
 STATE_GAP_SHARE = 0.5  # of the gap between the model and Q counts against the answer: both read that state
