@@ -17,6 +17,7 @@ from lightning_modules.latent.pasts import Pasts
 from lightning_modules.latent.state import LatentState
 from lightning_modules.questions.forecasts import forecasts_of
 from lightning_modules.world_models.dynamics import Dynamics
+from lightning_modules.world_models.simulation import Simulation
 from tests.known_problems import fit, found, rows
 from tests.test_lightning_modules.test_images import noise_log
 
@@ -134,6 +135,18 @@ def test_auto_answers_for_groups_and_risk_on_the_learned_state():
     assert row["chance_below"] == pytest.approx(1, abs=0.02)
     by_group = [group["estimates"][0]["value"] for group in report["groups"]]
     assert by_group == pytest.approx([DIMMING_VALUE] * 2, abs=0.1)
+
+
+def test_auto_replays_the_log_on_the_learned_state_and_corrects_a_model_that_pays_too_little(monkeypatch):
+    log, truth = lamp_log(), DIMMING_VALUE + 2 / (1 - GAMMA)
+    fit(auto := Auto(effort=0.25), Problem(replace(log, rewards=log.rewards + 2), {"a": dimming}, GAMMA))
+    (sound,), rewards = auto.estimate(), Simulation._rewards
+    assert sound.parts[0].value == pytest.approx(truth, abs=0.2) and "replay_misses" not in found(sound)
+    assert auto.clones_q.replay().modelled.mean() == pytest.approx(2 / (1 - GAMMA), abs=0.3)
+
+    monkeypatch.setattr(Simulation, "_rewards", lambda *arguments: rewards(*arguments) / 4)
+    (broken,) = auto.estimate()
+    assert 0.75 * truth < broken.parts[0].value < truth and "replay_misses" in found(broken)
 
 
 def test_an_ending_rule_on_images_is_left_out_and_says_so():
