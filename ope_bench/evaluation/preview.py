@@ -14,7 +14,7 @@ from ope_bench.fitting.pipeline import Pipeline
 
 
 def preview(pipeline: Pipeline, blank: Estimator) -> None:
-    """Name the fits to come. If a part is an estimator itself, fit it first and show its values.
+    """Name the fits to come. If a part values the same policies, fit it first and show its values.
 
     The pipeline keeps that fit for the whole method, so nothing is trained twice. A user's own class
     keeps its order of fits, which it may rely on.
@@ -25,7 +25,8 @@ def preview(pipeline: Pipeline, blank: Estimator) -> None:
     if len(stages) < 2 or any(method.refusals(problem)):
         return
     progress.info("It needs %d fits: %s", len(stages), listed([type(stage).__name__ for stage in stages]))
-    first = next((stage for stage in stages if isinstance(stage, Estimator) and stage is not method), None)
+    parts = (stage for stage in stages if isinstance(stage, Estimator) and stage is not method)
+    first = next((part for part in parts if part.spec.policies == problem.spec.policies), None)
     if first is None or not is_built_in(type(method)):
         return
     if isinstance(first.state_source, Stage):

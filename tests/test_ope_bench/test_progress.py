@@ -6,6 +6,7 @@ from lightning.pytorch import Trainer
 from ope_bench.evaluation.evaluate import evaluate
 from ope_bench.fitting import countdown
 from tests.known_problems import GAMMA, drift, pushing
+from tests.test_lightning_modules.auto.test_adapted_ensemble import dials
 
 
 @pytest.fixture
@@ -25,7 +26,10 @@ def test_the_time_left_follows_the_pace_after_a_slow_start(said, monkeypatch):
     assert [record.args[2] for record in said.records[-3:]] == [74, 44, 14]
 
 
-def test_a_first_estimate_comes_after_one_fit_and_changes_nothing(said, monkeypatch):
+@pytest.mark.parametrize(
+    "make_log", [drift, dials]
+)  # on many columns, `auto` also values clones of the logger
+def test_a_first_estimate_comes_after_one_fit_and_changes_nothing(said, monkeypatch, make_log):
     trained, fit, shown = [], Trainer.fit, []
 
     def counted_fit(trainer, stage, *args, **kwargs):
@@ -35,7 +39,7 @@ def test_a_first_estimate_comes_after_one_fit_and_changes_nothing(said, monkeypa
     def run():
         trained.clear()
         options = {"settings": {"auto": {"effort": 0.01}}, "cache": False, "state": "observation"}
-        return evaluate(drift(20), {"a": pushing(0.3)}, gamma=GAMMA, **options), sorted(trained)
+        return evaluate(make_log(20), {"a": pushing(0.3)}, gamma=GAMMA, **options), sorted(trained)
 
     monkeypatch.setattr(Trainer, "fit", counted_fit)
     monkeypatch.setattr(
@@ -43,7 +47,9 @@ def test_a_first_estimate_comes_after_one_fit_and_changes_nothing(said, monkeypa
     )
     report, fits = run()
     parts = {part.estimator: part.value for part in report.estimates[0].parts}
-    assert shown == [(["FQE"], {"a": pytest.approx(parts["fqe"])})]
+    assert [(before, list(values)) for before, values in shown] == [(["FQE"], ["a"])]
+    if make_log is drift:  # or the replay has corrected that part since
+        assert shown[0][1]["a"] == pytest.approx(parts["fqe"])
     said.set_level(logging.WARNING, "ope_bench")
     assert run() == (report, fits)
     assert len(shown) == 1
