@@ -22,7 +22,7 @@ class Replay(NamedTuple):
     modelled: Tensor
     noise: Tensor  # the standard error of their difference
     scale: float  # the root mean square of single episodes' returns
-    shortfall: float = tuning.CLONE_SHORTFALL  # of the logged returns is put down to the clones
+    shortfall: float  # of the logged returns is put down to the clones
 
     @classmethod
     def of(cls, logged: np.ndarray, modelled: np.ndarray, groups: np.ndarray, shortfall: float) -> "Replay":

@@ -9,7 +9,7 @@ from lightning_modules.nn.mechanics import MechanicsLayers
 from lightning_modules.nn.networks import StackedLinear, copy_members
 from lightning_modules.nn.soap import Soap, preconditioned
 from lightning_modules.world_models.denoising import DenoisingNetwork
-from tests.test_lightning_modules.auto.test_adapted_ensemble import COLUMNS, dials
+from tests.wide_problem import COLUMNS, dials
 
 
 def test_the_layers_learn_a_limbs_height_and_a_joints_limit():

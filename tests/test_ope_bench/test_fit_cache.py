@@ -23,8 +23,8 @@ from ope_bench.fitting.methods import make
 from ope_bench.fitting.pipeline import Pipeline
 from ope_bench.testing.problems import blank_cells, measuring
 from tests.known_problems import drift, fit, pushing
-from tests.test_lightning_modules.auto.test_adapted_ensemble import dials
 from tests.test_lightning_modules.latent.test_latent_state import dimming, lamp_log
+from tests.wide_problem import dials
 
 SMALL = {"steps": 4, "settling_steps": 2, "width": 4, "rollouts": 8}
 ONE, TWO = {"a": pushing(0.3)}, {"b": pushing(-0.2), "a": pushing(0.1)}

@@ -6,7 +6,7 @@ from lightning.pytorch import Trainer
 from ope_bench.evaluation.evaluate import evaluate
 from ope_bench.fitting import countdown
 from tests.known_problems import GAMMA, drift, pushing
-from tests.test_lightning_modules.auto.test_adapted_ensemble import dials
+from tests.wide_problem import dials
 
 
 @pytest.fixture
@@ -26,9 +26,7 @@ def test_the_time_left_follows_the_pace_after_a_slow_start(said, monkeypatch):
     assert [record.args[2] for record in said.records[-3:]] == [74, 44, 14]
 
 
-@pytest.mark.parametrize(
-    "make_log", [drift, dials]
-)  # on many columns, `auto` also values clones of the logger
+@pytest.mark.parametrize("make_log", [drift, dials])  # on dials, `auto` also values clones of the logger
 def test_a_first_estimate_comes_after_one_fit_and_changes_nothing(said, monkeypatch, make_log):
     trained, fit, shown = [], Trainer.fit, []
 

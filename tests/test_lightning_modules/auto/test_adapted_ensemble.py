@@ -9,7 +9,6 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from datamodules.problem import Problem
-from datamodules.spaces import Discrete
 from datamodules.state.history import History
 from lightning_modules import Auto
 from lightning_modules.auto.adapted_ensemble import AdaptedEnsemble
@@ -17,31 +16,10 @@ from lightning_modules.auto.component import Component
 from lightning_modules.auto.ensemble import Rollouts, gains_over_members
 from lightning_modules.auto.episode_clone import EpisodeClone
 from lightning_modules.auto.replay import Replay, Replayer, best_level
+from lightning_modules.auto.tuning import CLONE_SHORTFALL
 from lightning_modules.world_models.rollouts import Transition, WorldModel
-from tests.known_problems import GAMMA, drift, episodes, fit, found, leaning, pushing, rows
-
-COLUMNS, LENGTH, DECAY = 10, 20, 0.8
-PUSHES = (-1.0, 0.0, 1.0)
-
-
-def dials(count=150, is_discrete=False):
-    """s′ = 0.8 s + noise in each column, plus a in the first, which is the reward. Three policies log it."""
-    rng = np.random.default_rng(0)
-    pushes = np.resize(PUSHES, count)[:, None, None]
-    actions = pushes + 0.5 * rng.normal(size=(count, LENGTH, 1))
-    actions = (actions > 0).astype(int) if is_discrete else actions
-    times = [rng.normal(size=(count, COLUMNS)) * (np.arange(COLUMNS) > 0)]
-    for time in range(LENGTH):
-        times.append(DECAY * times[-1] + actions[:, time] * np.eye(COLUMNS)[0])
-        times[-1] += 0.2 * rng.normal(size=(count, COLUMNS))
-    states = np.stack(times, axis=1)
-    if is_discrete:
-        return episodes(states, actions[..., 0], states[:, :-1, 0], action_space=Discrete(2))
-    return episodes(states, actions, states[:, :-1, 0])
-
-
-def worth(push, steps=1000):
-    return sum(GAMMA**time * push * (1 - DECAY**time) / (1 - DECAY) for time in range(steps))
+from tests.known_problems import GAMMA, drift, fit, found, leaning, pushing, rows
+from tests.wide_problem import COLUMNS, DECAY, LENGTH, PUSHES, dials, worth
 
 
 class Dials(WorldModel):
@@ -91,7 +69,7 @@ def test_a_gain_over_single_members_counts_only_beyond_the_rollouts_noise():
 )
 def test_the_replay_and_the_members_gain_do_not_correct_one_fault_twice(logged, gain, value):
     modelled = torch.tensor([80.0]).double()
-    replay = Replay(modelled.new_tensor([logged]), modelled, 0 * modelled, 100.0)
+    replay = Replay(modelled.new_tensor([logged]), modelled, 0 * modelled, 100.0, CLONE_SHORTFALL)
     rollouts = Rollouts(*[None] * len(Rollouts._fields))._replace(
         component=Component(modelled, None, None, {}), replay=replay, gains=modelled.new_tensor([gain])
     )
@@ -142,7 +120,9 @@ def test_rollouts_stop_early_only_if_the_log_shows_that_the_rest_can_be_extrapol
     [(80, 120, 0.47), (50, 70, 1), (96, 120, 0), (100, 120, 0), (110, 120, 0), (80, np.nan, 0)],
 )
 def test_the_level_of_denoising_closes_the_gap_to_the_logs_return(plain, full, level):
-    replays = (Replay(*torch.tensor([[100.0], [each], [0.1]]), 100.0) for each in (plain, full))
+    replays = (
+        Replay(*torch.tensor([[100.0], [each], [0.1]]), 100.0, CLONE_SHORTFALL) for each in (plain, full)
+    )
     assert best_level(*replays) == pytest.approx(level, abs=0.01)
 
 
