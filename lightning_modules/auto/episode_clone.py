@@ -13,6 +13,7 @@ from torch.special import log_ndtr, ndtr, ndtri
 from datamodules.batches.seeding import seeded
 from datamodules.batches.transitions import Batch
 from lightning_modules.auto import tuning
+from lightning_modules.auto.exploration import MIN_CHANCE, Exploration
 from lightning_modules.nn.encoders import has_images
 from lightning_modules.nn.features import Features
 from lightning_modules.nn.networks import StackedMlp, draw_category
@@ -26,6 +27,7 @@ MIN_STD, MAX_STD = 0.003, 10  # of the logged actions' own. It weighs a step's l
 MAX_GAP = 1000  # standard deviations: much further out, the gradient of `log_ndtr` overflows
 HOLD_OUT_EVERY, CHECKED_ROWS = 7, 2048  # logged steps: whole episodes would have no code
 CHECK_EVERY = 10  # training steps
+SETTLED_SHARE = 0.3  # of the training: before it, the fit's own errors look like random actions
 MAX_NOISE_ROWS = 8192
 MAX_SHAPE_GAP = 0.07  # of the errors' mean size over their root mean square, from a Gaussian's
 AT_BOUND = 1e-3  # of the range: an action this near its end may have been clipped
@@ -35,7 +37,7 @@ class EpisodeClone(Stage):
     """One network for all episodes, which reads the observation and a code that it learns for each.
 
     A log often mixes several policies. One clone of them all would switch between them at every step, and
-    earn far less. Continuous actions are Gaussian, and clipped to their range in the log.
+    earn far less. Continuous actions are Gaussian and clipped to their logged range, or at times random.
     It reads no history, from which it would learn to repeat the last action and not to steer.
     """
 
@@ -69,6 +71,7 @@ class EpisodeClone(Stage):
         width = min(max(self.spec.transitions // STEPS_PER_UNIT, MIN_WIDTH), MAX_WIDTH)
         sizes = [self.features.observation_size + CODE_SIZE, width, width, width, outputs]
         self.mlp, self.codes = StackedMlp(1, sizes, silu), nn.Parameter(torch.zeros(MAX_CODES, CODE_SIZE))
+        self.exploration = Exploration(CODE_SIZE)
         self.best = nn.Buffer(parameters_to_vector(self.parameters()).detach())
         self.lowest = nn.Buffer(torch.tensor(math.inf))
 
@@ -86,7 +89,9 @@ class EpisodeClone(Stage):
         return CODE_GAIN * self.codes[episodes * min(count, MAX_CODES) // count]
 
     def codes_of(self, episodes: np.ndarray) -> Tensor:
-        return self.codes_at(torch.from_numpy(self.problem.log.first_steps[episodes]))
+        """Return the episodes' codes, and last their chances of a random action. Means of rows serve too."""
+        codes = self.codes_at(torch.from_numpy(self.problem.log.first_steps[episodes]))
+        return torch.cat([codes, self.exploration.chances(codes)], dim=1)
 
     @torch.no_grad()
     def groups(self) -> np.ndarray:
@@ -96,13 +101,17 @@ class EpisodeClone(Stage):
         """
         shuffled = np.random.default_rng(self.problem.seed).permutation(self.problem.log.episodes)
         episodes = np.resize(shuffled, tuning.REPLAY_GROUPS * tuning.REPLAYS)
-        codes = self.codes_of(episodes).cpu().numpy()
+        codes = self.codes_of(episodes)[:, :-1].cpu().numpy()
         styles = codes @ np.linalg.svd(codes - codes.mean(axis=0), full_matrices=False).Vh[0]
         return episodes[styles.argsort(kind="stable")].reshape(tuning.REPLAY_GROUPS, -1)
 
     def loss(self, batch: Batch) -> Tensor:
         surprises, stds = self._surprises(batch)
-        return (surprises * stds.detach() * ~self._is_held_out(batch.steps)[:, None]).mean()  # as `beta_nll`
+        losses = surprises * stds.detach()  # as `beta_nll`
+        if not self.spec.action_count:  # by EM: the Gaussian learns from the actions that seem to be its own
+            log_likelihoods, are_random = self._explored(batch, surprises)
+            losses = losses * (1 - self.exploration.is_found * are_random) - log_likelihoods
+        return (losses * ~self._is_held_out(batch.steps)[:, None]).mean()
 
     @torch.no_grad()
     def before_step(self) -> None:
@@ -110,12 +119,21 @@ class EpisodeClone(Stage):
         data, left = self.problem.data, self.steps_planned - self.steps_done - 1
         if left % CHECK_EVERY or not len(held_out := data.usable[self._is_held_out(data.usable)]):
             return
-        loss = self._surprises(data[held_out[:: math.ceil(len(held_out) / CHECKED_ROWS)]])[0].mean()
+        loss = self._checked_loss(data[held_out[:: math.ceil(len(held_out) / CHECKED_ROWS)]])
         if loss < self.lowest:
             self.lowest.copy_(loss)
             self.best.copy_(parameters_to_vector(self.parameters()))
         if left == 0:
             vector_to_parameters(self.best.clone(), self.parameters())
+
+    def _checked_loss(self, batch: Batch) -> Tensor:
+        """Return the loss on these held-out steps. Once in a fit, they also decide if the logger explored."""
+        surprises, exploration = self._surprises(batch)[0], self.exploration
+        is_due = 0 <= self.steps_done - SETTLED_SHARE * self.steps_planned < CHECK_EVERY
+        if is_due and not self.spec.action_count and self._explored(batch, surprises)[1].mean() > MIN_CHANCE:
+            exploration.is_found = True
+            self.lowest.fill_(math.inf)
+        return (-self._explored(batch, surprises)[0] if exploration.is_found else surprises).mean()
 
     def _is_held_out(self, steps: Tensor) -> Tensor:
         return steps % HOLD_OUT_EVERY == 0
@@ -130,6 +148,14 @@ class EpisodeClone(Stage):
         beyond = -log_ndtr(gaps.where(is_low, -gaps).clamp(-MAX_GAP, MAX_GAP))
         return beyond.where(is_low | is_high, gaps.square() / 2 + std.log()), std
 
+    def _explored(self, batch: Batch, surprises: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each action's log-likelihood if the logger may explore, and the chance that it did there."""
+        scale, (is_low, is_high) = self.features.action_scale, self._at_bounds(batch.actions)
+        # As in `surprises`: of standardised actions, without the constant, and a probability at a bound.
+        density = math.sqrt(2 * math.pi) * scale.std / (scale.high - scale.low).clamp(min=scale.std)
+        uniform = density.where(~(is_low | is_high), AT_BOUND).log()
+        return self.exploration(-surprises, uniform, self.codes_at(batch.steps))
+
     def odd_noise(self) -> Tensor | None:
         """Return its standardised errors on the log if they are far from Gaussian, as with two modes."""
         if self.spec.action_count:
@@ -141,13 +167,15 @@ class EpisodeClone(Stage):
         side = is_high.float() - is_low.float()  # a clipped action is drawn from beyond its bound
         with seeded(self.problem.seed):
             beyond = -side * ndtri((torch.rand_like(gaps) * ndtr(-side * gaps)).clamp(min=1e-9))
-        gaps = gaps.where(side == 0, beyond)
+            gaps = gaps.where(side == 0, beyond)
+            if self.exploration.is_found:
+                gaps = gaps[~self._explored(batch, self._surprises(batch)[0])[1][:, 0].bernoulli().bool()]
         shape = gaps.abs().mean() / gaps.square().mean().sqrt()
         return gaps if (shape - math.sqrt(2 / math.pi)).abs() > MAX_SHAPE_GAP else None
 
     def sample(self, states: Tensor, codes: Tensor, noise: Tensor | None = None) -> Tensor:
         """Draw actions. Continuous ones take their noise from the rows of `noise`, if it is given."""
-        outputs = self._outputs(states, codes)
+        outputs = self._outputs(states, codes[:, :-1])
         if self.spec.action_count:
             return draw_category(outputs)
         (mean, std), scale = _gaussian(outputs), self.features.action_scale
@@ -155,7 +183,11 @@ class EpisodeClone(Stage):
             drawn = torch.randn_like(mean)
         else:
             drawn = noise[torch.randint(len(noise), (len(mean),), device=noise.device)]
-        return scale.clip(scale.undo(mean + std * drawn))
+        usual = scale.clip(scale.undo(mean + std * drawn))
+        if not self.exploration.is_found:
+            return usual
+        uniform = scale.low.lerp(scale.high, torch.rand_like(usual))
+        return uniform.where(torch.rand_like(usual[:, :1]) < codes[:, -1:], usual)
 
     def _at_bounds(self, actions: Tensor) -> tuple[Tensor, Tensor]:
         scale = self.features.action_scale
