@@ -69,6 +69,18 @@ class AdaptedEnsemble(Ensemble):
     def rate_factor(self, progress: float) -> float:
         return min(progress / WARM_UP, 1 - progress)  # a straight fall fits them better than a cosine
 
+    @torch.no_grad()
+    def before_step(self) -> None:
+        """Stop denoising if the system is random. Its noise would be undone too, even at a level of 0."""
+        is_due = self.steps_done == int(tuning.NOISE_TEST_AT * self.steps_planned)
+        if is_due and not self.clone.reads_learned_state:
+            data = self.problem.data
+            batch = data[data.usable[:: math.ceil(len(data.usable) / tuning.NOISE_TEST_STEPS)]]
+            if self.model.disagreement(batch) < tuning.MIN_DISAGREEMENT:
+                self.model.denoises.fill_(False)
+                self.best.lowest.fill_(math.inf)
+        super().before_step()
+
     def loss(self, batch: Batch) -> Tensor:
         return self._loss_of(self.model, batch)
 

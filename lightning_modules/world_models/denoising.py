@@ -35,6 +35,7 @@ class DenoisingNetwork(DynamicsNetwork):
         self.decoder = StackedLinear(members, width, sum(self.sizes))
         self.shortcut = StackedLinear(members, inputs, len(self.continuous), gain=0.01)
         self.error_sizes = nn.Buffer(torch.full((len(self.continuous),), FIRST_ERROR))
+        self.denoises = nn.Buffer(torch.tensor(True))  # if not, it trains on as a plain model
 
     def forward(self, observations: Tensor, actions: Tensor, levels: Tensor | None = None) -> Prediction:
         seen = self.features.of_observations(observations)
@@ -43,11 +44,17 @@ class DenoisingNetwork(DynamicsNetwork):
         predicted = self.decode(self.encoder(inputs), actions)
         return predicted._replace(change=predicted.change + self.shortcut(inputs))
 
+    def disagreement(self, batch: Batch) -> Tensor:
+        """Return the members' spread over their error: near 0 if that error is the system's own noise."""
+        changes, shown = self(batch.observations, batch.actions).change, self.shows_arrival(batch)
+        spread, errors = changes - changes.mean(dim=0), changes - self.changes(batch)
+        return spread[:, shown].abs().sum() / errors[:, shown].abs().sum()
+
     def denoising_errors(self, batch: Batch, layout: StateLayout) -> Tensor:
         """Return `errors`, with a random level of noise on each state. It also updates `error_sizes`."""
         states = batch.observations.reshape(len(batch.steps), -1)
         levels = ((torch.rand_like(batch.rewards[:, None]) - CLEAN_SHARE) / (1 - CLEAN_SHARE)).clamp(min=0)
-        sizes = MAX_NOISE * levels * self.error_sizes * self.change_scale.std
+        sizes = MAX_NOISE * levels * self.error_sizes * self.change_scale.std * self.denoises
         noise = sizes * torch.randn_like(sizes)
         for first in layout.earlier_changes:  # as in a rollout, an earlier step's error is still in the state
             earlier = sizes * torch.randn_like(sizes)

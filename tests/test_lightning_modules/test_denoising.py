@@ -1,14 +1,17 @@
 """The network of `auto`'s models on many columns: its layers, and the noise that it learns to undo."""
 
+import numpy as np
 import pytest
 import torch
 
 from datamodules.problem import Problem
 from datamodules.state.history import History
+from lightning_modules import Auto
 from lightning_modules.nn.mechanics import MechanicsLayers
 from lightning_modules.nn.networks import StackedLinear, copy_members
 from lightning_modules.nn.soap import Soap, preconditioned
 from lightning_modules.world_models.denoising import DenoisingNetwork
+from tests.known_problems import GAMMA, episodes, fit, pushing
 from tests.wide_problem import COLUMNS, dials
 
 
@@ -46,3 +49,24 @@ def test_the_noise_on_each_earlier_change_is_in_the_observation_too():
     own, *earlier = (noise[:, first : first + COLUMNS] for first in (0, *problem.states.earlier_changes))
     slopes = [float((own * each).sum() / each.square().sum()) for each in earlier]
     assert slopes == pytest.approx([1, 1], abs=0.05)
+
+
+def steered(gain, jitter, noise, count, length):
+    """Return states, actions and rewards. An action holds its column of the state near 0, where it pays."""
+    rng = np.random.default_rng(0)
+    states, actions = [0.3 * rng.normal(size=(count, COLUMNS))], []
+    for _ in range(length):
+        actions.append(-gain * states[-1][:, :1] + jitter * rng.normal(size=(count, 1)))
+        pushed = 0.9 * states[-1] + 0.5 * actions[-1] * np.eye(COLUMNS)[0]
+        states.append(pushed + noise * rng.normal(size=pushed.shape))
+    states = np.stack(states, axis=1)
+    return states, np.stack(actions, axis=1), np.exp(-4 * states[:, :-1, 0] ** 2)
+
+
+@pytest.mark.parametrize(("noise", "denoises"), [(0.0, True), (0.2, False)])
+def test_the_models_do_not_undo_a_systems_own_noise(noise, denoises):
+    problem = Problem(episodes(*steered(1.5, 0.3, noise, 400, 50)), {"idle": pushing(0.0, std=0)}, GAMMA)
+    ((estimate,),) = fit(auto := Auto(effort=0.3), problem).predict(auto, problem)
+    truth = steered(0, 0, noise, 4000, 80)[2].mean(axis=0) @ GAMMA ** np.arange(80)
+    assert bool(auto.ensemble.model.denoises) is denoises
+    assert estimate.parts[0].value == pytest.approx(truth, rel=0.04)
