@@ -23,7 +23,7 @@ MAX_ADAPTING_STEPS, ADAPTING_NEIGHBOURS = 160_000, 32  # logged steps searched, 
 ADAPTING_STEPS, ADAPTING_RATE = 120, 3e-3  # few steps, as each policy pays for them; 1e-3 gained less
 NEAR_ROWS, OTHER_ROWS = 154, 102  # of a batch: the others keep it from forgetting the rest of the log
 NOISE_TEST_AT, NOISE_TEST_STEPS = 0.2, 1024  # of the training, before the members overfit; and logged steps
-MIN_DISAGREEMENT = 0.15  # of their error, for them to denoise: robots showed 0.21 or more, and noise 0.1
+MIN_DISAGREEMENT = 0.15  # of their error, for them to denoise: robots showed 0.2 or more, and noise 0.1
 FURTHER_GAIN = 0.5  # of what the mean step gains over single members is added again: all of it overshot
 
 # The replay of the log
