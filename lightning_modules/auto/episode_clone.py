@@ -29,7 +29,7 @@ HOLD_OUT_EVERY, CHECKED_ROWS = 7, 2048  # logged steps: whole episodes would hav
 CHECK_EVERY = 10  # training steps
 SETTLED_SHARE = 0.3  # of the training: before it, the fit's own errors look like random actions
 MAX_NOISE_ROWS = 8192
-MAX_SHAPE_GAP = 0.07  # of the errors' mean size over their root mean square, from a Gaussian's
+MAX_FLATNESS = 0.07  # of noise that still counts as Gaussian, either way
 AT_BOUND = 1e-3  # of the range: an action this near its end may have been clipped
 
 
@@ -130,10 +130,20 @@ class EpisodeClone(Stage):
         """Return the loss on these held-out steps. Once in a fit, they also decide if the logger explored."""
         surprises, exploration = self._surprises(batch)[0], self.exploration
         is_due = 0 <= self.steps_done - SETTLED_SHARE * self.steps_planned < CHECK_EVERY
-        if is_due and not self.spec.action_count and self._explored(batch, surprises)[1].mean() > MIN_CHANCE:
+        if is_due and self._shows_exploration(batch, surprises):
             exploration.is_found = True
             self.lowest.fill_(math.inf)
         return (-self._explored(batch, surprises)[0] if exploration.is_found else surprises).mean()
+
+    def _shows_exploration(self, batch: Batch, surprises: Tensor) -> bool:
+        """Return whether some actions seem random in all their columns at once, which takes two or more.
+
+        A uniform law also beats a Gaussian on noise with two modes. That is left to `odd_noise`.
+        """
+        if self.spec.action_count or self.features.action_size == 1:
+            return False
+        share = self._explored(batch, surprises)[1].mean()
+        return bool(share > MIN_CHANCE and _flatness(self._noise(batch)) < MAX_FLATNESS)
 
     def _is_held_out(self, steps: Tensor) -> Tensor:
         return steps % HOLD_OUT_EVERY == 0
@@ -160,18 +170,23 @@ class EpisodeClone(Stage):
         """Return its standardised errors on the log if they are far from Gaussian, as with two modes."""
         if self.spec.action_count:
             return None
-        data, scale = self.problem.data, self.features.action_scale
+        data = self.problem.data
         batch = data[data.usable[:: math.ceil(len(data.usable) / MAX_NOISE_ROWS)]]
+        noise = self._noise(batch)
+        return noise if _flatness(noise).abs() > MAX_FLATNESS else None
+
+    def _noise(self, batch: Batch) -> Tensor:
+        """Return its standardised errors on these actions, less the random ones."""
         mean, std = _gaussian(self._outputs(batch.observations, self.codes_at(batch.steps)))
-        gaps, (is_low, is_high) = (scale(batch.actions) - mean) / std, self._at_bounds(batch.actions)
+        gaps = (self.features.action_scale(batch.actions) - mean) / std
+        is_low, is_high = self._at_bounds(batch.actions)
         side = is_high.float() - is_low.float()  # a clipped action is drawn from beyond its bound
         with seeded(self.problem.seed):
             beyond = -side * ndtri((torch.rand_like(gaps) * ndtr(-side * gaps)).clamp(min=1e-9))
             gaps = gaps.where(side == 0, beyond)
             if self.exploration.is_found:
                 gaps = gaps[~self._explored(batch, self._surprises(batch)[0])[1][:, 0].bernoulli().bool()]
-        shape = gaps.abs().mean() / gaps.square().mean().sqrt()
-        return gaps if (shape - math.sqrt(2 / math.pi)).abs() > MAX_SHAPE_GAP else None
+        return gaps
 
     def sample(self, states: Tensor, codes: Tensor, noise: Tensor | None = None) -> Tensor:
         """Draw actions. Continuous ones take their noise from the rows of `noise`, if it is given."""
@@ -204,3 +219,8 @@ def _gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
     mean, spread = outputs.chunk(2, dim=1)
     log_ratio = softplus(spread / 2 - math.log(MIN_STD)).clamp(max=math.log(MAX_STD / MIN_STD))
     return mean, MIN_STD * log_ratio.exp()
+
+
+def _flatness(noise: Tensor) -> Tensor:
+    """Return its mean size over its root mean square, less a Gaussian's. Heavy tails make it negative."""
+    return noise.abs().mean() / noise.square().mean().sqrt() - math.sqrt(2 / math.pi)

@@ -71,3 +71,12 @@ def test_each_episode_has_its_own_chance_and_a_checkpoint_keeps_it(tmp_path):
 def test_squashed_gaussian_noise_is_not_taken_for_exploration(noise):
     clone, _ = fitted_clone(lambda states: aim(states + noise * torch.randn_like(states)))
     assert chances(clone).mean() < 0.05
+
+
+@pytest.mark.parametrize("coins", [1, ACTIONS], ids=["together", "apart"])
+def test_two_usual_actions_are_not_taken_for_exploration(coins):
+    def act(states):
+        return torch.randn_like(states[..., :coins]).sign() + 0.1 * torch.randn_like(aim(states))
+
+    clone, _ = fitted_clone(act)
+    assert chances(clone).max() == 0
