@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, silu, softplus
+from torch.nn.functional import cross_entropy, silu
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
-from torch.special import log_ndtr, ndtr, ndtri
 
 from datamodules.batches.seeding import seeded
 from datamodules.batches.transitions import Batch
 from lightning_modules.auto import tuning
+from lightning_modules.auto.clipped_gaussian import ClippedGaussian, flatness
 from lightning_modules.auto.exploration import MIN_CHANCE, Exploration
 from lightning_modules.nn.encoders import has_images
 from lightning_modules.nn.features import Features
@@ -23,14 +23,11 @@ from lightning_modules.world_models.dynamics import predicts_for_policies
 
 MIN_WIDTH, MAX_WIDTH, STEPS_PER_UNIT = 32, 128, 400  # a wide network learns a small log by heart
 MAX_CODES, CODE_SIZE, CODE_GAIN = 4096, 4, 2.0
-MIN_STD, MAX_STD = 0.003, 10  # of the logged actions' own. It weighs a step's loss, so it needs a bound
-MAX_GAP = 1000  # standard deviations: much further out, the gradient of `log_ndtr` overflows
 HOLD_OUT_EVERY, CHECKED_ROWS = 7, 2048  # logged steps: whole episodes would have no code
 CHECK_EVERY = 10  # training steps
 SETTLED_SHARE = 0.3  # of the training: before it, the fit's own errors look like random actions
 MAX_NOISE_ROWS = 8192
 MAX_FLATNESS = 0.07  # of noise that still counts as Gaussian, either way
-AT_BOUND = 1e-3  # of the range: an action this near its end may have been clipped
 
 
 class EpisodeClone(Stage):
@@ -106,11 +103,13 @@ class EpisodeClone(Stage):
         return episodes[styles.argsort(kind="stable")].reshape(tuning.REPLAY_GROUPS, -1)
 
     def loss(self, batch: Batch) -> Tensor:
-        surprises, stds = self._surprises(batch)
-        losses = surprises * stds.detach()  # as `beta_nll`
-        if not self.spec.action_count:  # by EM: the Gaussian learns from the actions that seem to be its own
-            log_likelihoods, are_random = self._explored(batch, surprises)
-            losses = losses * (1 - self.exploration.is_found * are_random) - log_likelihoods
+        if self.spec.action_count:
+            losses = self._discrete_surprises(batch)
+        else:  # by EM: the Gaussian learns from the actions that seem to be its own
+            surprises, law = self._surprises(batch)
+            log_likelihoods, are_random = self._explored(batch, surprises, law)
+            weighted = surprises * law.std.detach()  # as `beta_nll`
+            losses = weighted * (1 - self.exploration.is_found * are_random) - log_likelihoods
         return (losses * ~self._is_held_out(batch.steps)[:, None]).mean()
 
     @torch.no_grad()
@@ -128,99 +127,69 @@ class EpisodeClone(Stage):
 
     def _checked_loss(self, batch: Batch) -> Tensor:
         """Return the loss on these held-out steps. Once in a fit, they also decide if the logger explored."""
-        surprises, exploration = self._surprises(batch)[0], self.exploration
+        if self.spec.action_count:
+            return self._discrete_surprises(batch).mean()
+        surprises, law = self._surprises(batch)
+        log_likelihoods, are_random = self._explored(batch, surprises, law)
         is_due = 0 <= self.steps_done - SETTLED_SHARE * self.steps_planned < CHECK_EVERY
-        if is_due and self._shows_exploration(batch, surprises):
-            exploration.is_found = True
+        if is_due and are_random.mean() > MIN_CHANCE and self._can_show_exploration(batch):
+            self.exploration.is_found = True
             self.lowest.fill_(math.inf)
-        return (-self._explored(batch, surprises)[0] if exploration.is_found else surprises).mean()
+        return (-log_likelihoods if self.exploration.is_found else surprises).mean()
 
-    def _shows_exploration(self, batch: Batch, surprises: Tensor) -> bool:
-        """Return whether some actions seem random in all their columns at once, which takes two or more.
+    def _can_show_exploration(self, batch: Batch) -> bool:
+        """Return whether a good fit of the uniform law means that some actions were random.
 
-        A uniform law also beats a Gaussian on noise with two modes. That is left to `odd_noise`.
+        In one column they look like any wide noise. That law also beats a Gaussian on noise with two modes.
         """
-        if self.spec.action_count or self.features.action_size == 1:
-            return False
-        share = self._explored(batch, surprises)[1].mean()
-        return bool(share > MIN_CHANCE and _flatness(self._noise(batch)) < MAX_FLATNESS)
+        return self.features.action_size > 1 and bool(flatness(self._noise(batch)) < MAX_FLATNESS)
 
     def _is_held_out(self, steps: Tensor) -> Tensor:
         return steps % HOLD_OUT_EVERY == 0
 
-    def _surprises(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Return the negative log-likelihood of each action's columns, and their standard deviations."""
+    def _discrete_surprises(self, batch: Batch) -> Tensor:
         outputs = self._outputs(batch.observations, self.codes_at(batch.steps))
-        if self.spec.action_count:
-            return cross_entropy(outputs, batch.actions, reduction="none")[:, None], outputs.new_ones(())
-        (mean, std), (is_low, is_high) = _gaussian(outputs), self._at_bounds(batch.actions)
-        gaps = (self.features.action_scale(batch.actions) - mean) / std
-        beyond = -log_ndtr(gaps.where(is_low, -gaps).clamp(-MAX_GAP, MAX_GAP))
-        return beyond.where(is_low | is_high, gaps.square() / 2 + std.log()), std
+        return cross_entropy(outputs, batch.actions, reduction="none")[:, None]
 
-    def _explored(self, batch: Batch, surprises: Tensor) -> tuple[Tensor, Tensor]:
+    def _surprises(self, batch: Batch) -> tuple[Tensor, ClippedGaussian]:
+        """Return the negative log-likelihood of each action's columns, and the law that gives it."""
+        outputs = self._outputs(batch.observations, self.codes_at(batch.steps))
+        law = ClippedGaussian(outputs, self.features.action_scale)
+        return law.surprises(batch.actions), law
+
+    def _explored(self, batch: Batch, surprises: Tensor, law: ClippedGaussian) -> tuple[Tensor, Tensor]:
         """Return each action's log-likelihood if the logger may explore, and the chance that it did there."""
-        scale, (is_low, is_high) = self.features.action_scale, self._at_bounds(batch.actions)
-        # As in `surprises`: of standardised actions, without the constant, and a probability at a bound.
-        density = math.sqrt(2 * math.pi) * scale.std / (scale.high - scale.low).clamp(min=scale.std)
-        uniform = density.where(~(is_low | is_high), AT_BOUND).log()
-        return self.exploration(-surprises, uniform, self.codes_at(batch.steps))
+        return self.exploration(-surprises, -law.uniform_surprises(batch.actions), self.codes_at(batch.steps))
 
     def odd_noise(self) -> Tensor | None:
         """Return its standardised errors on the log if they are far from Gaussian, as with two modes."""
         if self.spec.action_count:
             return None
         data = self.problem.data
-        batch = data[data.usable[:: math.ceil(len(data.usable) / MAX_NOISE_ROWS)]]
-        noise = self._noise(batch)
-        return noise if _flatness(noise).abs() > MAX_FLATNESS else None
+        noise = self._noise(data[data.usable[:: math.ceil(len(data.usable) / MAX_NOISE_ROWS)]])
+        return noise if flatness(noise).abs() > MAX_FLATNESS else None
 
     def _noise(self, batch: Batch) -> Tensor:
         """Return its standardised errors on these actions, less the random ones."""
-        mean, std = _gaussian(self._outputs(batch.observations, self.codes_at(batch.steps)))
-        gaps = (self.features.action_scale(batch.actions) - mean) / std
-        is_low, is_high = self._at_bounds(batch.actions)
-        side = is_high.float() - is_low.float()  # a clipped action is drawn from beyond its bound
+        surprises, law = self._surprises(batch)
         with seeded(self.problem.seed):
-            beyond = -side * ndtri((torch.rand_like(gaps) * ndtr(-side * gaps)).clamp(min=1e-9))
-            gaps = gaps.where(side == 0, beyond)
+            noise = law.noise_of(batch.actions)
             if self.exploration.is_found:
-                gaps = gaps[~self._explored(batch, self._surprises(batch)[0])[1][:, 0].bernoulli().bool()]
-        return gaps
+                noise = noise[~self._explored(batch, surprises, law)[1][:, 0].bernoulli().bool()]
+        return noise
 
     def sample(self, states: Tensor, codes: Tensor, noise: Tensor | None = None) -> Tensor:
         """Draw actions. Continuous ones take their noise from the rows of `noise`, if it is given."""
-        outputs = self._outputs(states, codes[:, :-1])
+        outputs, scale = self._outputs(states, codes[:, :-1]), self.features.action_scale
         if self.spec.action_count:
             return draw_category(outputs)
-        (mean, std), scale = _gaussian(outputs), self.features.action_scale
-        if noise is None:
-            drawn = torch.randn_like(mean)
-        else:
-            drawn = noise[torch.randint(len(noise), (len(mean),), device=noise.device)]
-        usual = scale.clip(scale.undo(mean + std * drawn))
+        usual = ClippedGaussian(outputs, scale).sample(noise)
         if not self.exploration.is_found:
             return usual
         uniform = scale.low.lerp(scale.high, torch.rand_like(usual))
         return uniform.where(torch.rand_like(usual[:, :1]) < codes[:, -1:], usual)
 
-    def _at_bounds(self, actions: Tensor) -> tuple[Tensor, Tensor]:
-        scale = self.features.action_scale
-        margin = AT_BOUND * (scale.high - scale.low)
-        return actions < scale.low + margin, actions > scale.high - margin
-
     def _outputs(self, states: Tensor, codes: Tensor) -> Tensor:
         outputs = self.mlp(torch.cat([self.features.of_observations(states), codes], dim=1))[0]
         allowed = self.problem.states.allowed(states)
         return outputs if allowed is None else outputs.masked_fill(~allowed, -math.inf)
-
-
-def _gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
-    mean, spread = outputs.chunk(2, dim=1)
-    log_ratio = softplus(spread / 2 - math.log(MIN_STD)).clamp(max=math.log(MAX_STD / MIN_STD))
-    return mean, MIN_STD * log_ratio.exp()
-
-
-def _flatness(noise: Tensor) -> Tensor:
-    """Return its mean size over its root mean square, less a Gaussian's. Heavy tails make it negative."""
-    return noise.abs().mean() / noise.square().mean().sqrt() - math.sqrt(2 / math.pi)
