@@ -104,14 +104,28 @@ def with_model(rollouts: Rollouts, fqe: FQE, replay_in_q: Replay | None = None) 
     return Blend(answer, {"model": model, "fqe": q}, widened_q, uncovered, outside, unfinished, rollouts)
 
 
+def with_shrinkage(blend: Blend, problem: Problem) -> Blend:
+    """Widen away from the logger's value, as far as the rollouts leave the range of the log's observations.
+
+    Fits flatten out there, which draws values towards the logger's. The other errors miss that on a poor
+    policy's log, since they are sized by its rewards. The policies share the error, so it keeps their order.
+    """
+    if blend.outside is None:
+        return blend
+    answer, (least, most) = blend.answer, tuning.OUTSIDE_LIMITS
+    doubt = ((blend.outside - least) / (most - least)).clamp(0, 1)
+    amounts = (tuning.SHRINKAGE * doubt * _from_logger(answer, problem)).nan_to_num(nan=0.0)
+    outwards = errors.along(torch.ones(1, 1), "shrinkage", problem.seed).clamp(min=0) * amounts
+    return replace(blend, answer=replace(answer, fit_errors=answer.fit_errors + outwards))
+
+
 def with_clones(blend: Blend, latent: LatentState) -> Blend:
     """Widen by what a state from images misses, which the refits and the tests share.
 
     It shows in the clones' errors, and in the gap between the model and Q.
     """
     problem, answer = latent.problem, blend.answer
-    from_logger = answer.values - logger_returns(problem, tuning.LATE_STEPS).mean()
-    at_stake = from_logger.abs() + problem.spec.returns_to_go.std
+    at_stake = _from_logger(answer, problem).abs() + problem.spec.returns_to_go.std
     of_state = (tuning.MIN_STATE_ERROR + tuning.CLONE_ERROR * latent.gaps()) * at_stake
     gap = (blend.components["model"].values - blend.q.values).nan_to_num(nan=0.0)
     amounts = of_state.hypot(tuning.STATE_GAP_SHARE * gap)
@@ -143,6 +157,10 @@ def with_weights(blend: Blend, wdr: WDR) -> Blend:
         return blend
     answer = corrected(blend.answer, weighted, wdr.problem.seed)
     return replace(blend, answer=answer, components=blend.components | {"wdr": weighted})
+
+
+def _from_logger(component: Component, problem: Problem) -> Tensor:
+    return component.values - logger_returns(problem, tuning.LATE_STEPS).mean()
 
 
 def _tested(fqe: FQE, bias: Bias) -> Component:

@@ -17,6 +17,7 @@ from lightning_modules.auto.blend import (
     with_clones,
     with_counts,
     with_model,
+    with_shrinkage,
     with_weights,
     without_model,
 )
@@ -112,6 +113,8 @@ class Auto(Estimator):
             shared = self.sides.endings.warnings()
             if latent.is_used:
                 blend, shared = with_clones(blend, latent), [*shared, Finding("one_learned_state")]
+            else:  # on a learned state, good estimates leave its range and bad ones need not
+                blend = with_shrinkage(blend, self.problem)
         else:
             blend = without_model(self.q, bcrl)
             shared = [Finding("ending_rule_unused")] if self.spec.has_ending_rule else []

@@ -53,6 +53,7 @@ MODEL_GAP_SHARE = 0.2  # of an unexplained gap counts against the model, and all
 COVERED_UP_TO = 0.2  # with this share of uncovered steps, Q is no check on the model at all
 UNCOVERED_REWARD_ERROR = 0.25  # of the rewards' scale for an uncovered step; one out of range has all of it
 REMOTE_ERROR = 0.15  # of the values' scale, for each unit of remoteness: the models' spread can miss that
+SHRINKAGE = 1.5  # of a value's distance from the logger's: random loggers' models showed a third of it
 UNKNOWN_SHARE = 0.5  # of a value or reward is at stake where an ending or a second method is unknown
 
 # On a state that is learned from images
