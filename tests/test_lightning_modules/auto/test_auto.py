@@ -1,4 +1,5 @@
 import dataclasses
+from functools import partial
 
 import numpy as np
 import pytest
@@ -170,3 +171,17 @@ def test_a_policy_that_leaves_the_logs_range_gets_low_trust():
     )
     assert row.trust == "low"
     assert findings(row)["rollouts_leave_range"].numbers["share"] == pytest.approx(0.35, abs=0.05)
+
+
+def test_an_interval_reaches_away_from_the_logger_where_a_policy_earns_more_than_the_log_ever_did():
+    """s′ = 0.9 s + a and r = s·|s|. Random actions keep s small, and a steady push takes it far beyond."""
+    actions, gamma = np.random.default_rng(0).uniform(-1, 1, (100, 30, 1)), 0.95
+    states = np.zeros((100, 31, 1))
+    for time in range(30):
+        states[:, time + 1] = 0.9 * states[:, time] + actions[:, time]
+    log = episodes(states, actions, (states * abs(states))[:, :-1, 0])
+    policies = {str(push): partial(torch.full_like, fill_value=push) for push in (0.7, -0.7, 0.0)}
+    forwards, backwards, still = report(log, policies, gamma, state="observation").estimates
+    truth = sum(gamma**time * (7 * (1 - 0.9**time)) ** 2 for time in range(500))
+    assert 0 < forwards.low < truth < forwards.high and backwards.low < -truth < backwards.high < 0
+    assert -truth / 10 < still.low < still.high < truth / 10
