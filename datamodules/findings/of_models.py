@@ -56,7 +56,7 @@ _WARNINGS = {
     "coverage_unchecked": "With no model of this log, its coverage of the policy is checked only roughly.",
     "uncovered_steps": "The log does not cover {share:.0%} of this policy's steps.",
     "replay_misses": "In the model, clones of the logging policy miss the log's own returns by {share:.0%}.",
-    "large_fit_error": "The fit could be off by {error:.2g}.",
+    "large_fit_error": "The fit could be off by {error:.2g} either way.",
     "component_diverged": "{method} diverged, so it could not check the value.",
     "components_disagree": "The methods disagree: {method} gives {value:.4g}, and no test shows why.",
     "rough_interval": "The log has too few episodes for more than a rough interval: {episodes:d}.",
