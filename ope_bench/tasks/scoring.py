@@ -11,11 +11,10 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 
 from datamodules.batches.seeding import seeded
-from datamodules.discount import total_weight
 from datamodules.problem import Problem
-from datamodules.spec import returns_to_go
 from datamodules.state.image_history import LastSteps
 from lightning_modules.estimator import Estimate, Estimator
+from lightning_modules.estimators.behaviour import logger_returns
 from lightning_modules.settings import plain
 from ope_bench.metrics import metric_collection
 from ope_bench.pages.plots import estimate_against_truth
@@ -29,13 +28,8 @@ SCORING_SHARE = 0.1  # of the fit's time so far
 
 
 def logger_value(problem: Problem) -> float:
-    """Return the log's mean return, with truncated episodes going on at its average reward."""
-    log = problem.states.logged
-    if problem.gamma < 1:
-        return float(returns_to_go(log, problem.gamma)[log.first_steps].mean())
-    steps_left = (problem.horizon - log.lengths[~log.terminated]).clip(0)
-    unlogged = log.rewards.mean() * total_weight(1 - log.step_terminated.mean(), steps_left).sum()
-    return float((log.rewards[log.times < problem.horizon].sum() + unlogged) / log.episodes)
+    """Return the log's mean return up to the horizon. Truncated episodes go on at its average reward."""
+    return float(logger_returns(problem, lateness=0).mean() + problem.value_offset)
 
 
 @torch.no_grad()

@@ -71,10 +71,11 @@ def test_follow_ups_log_ends_at_the_cap_with_its_outcome():
 
 
 @pytest.mark.parametrize("time_limit", [3, 8])
-def test_the_loggers_undiscounted_value_sums_the_horizon(time_limit):
-    task = replace(load_task("cartpole_positions"), gamma=1.0, horizon=5)
+@pytest.mark.parametrize(("gamma", "value"), [(1.0, 5), (0.9, 4.0951)])
+def test_the_loggers_value_sums_the_horizon(time_limit, gamma, value):
+    task = replace(load_task("cartpole_positions"), gamma=gamma, horizon=5, finite_horizon=True)
     problem = TaskDataModule(with_log(task, "pd_greedy", 4, time_limit), policies=["uniform"])
-    assert logger_value(problem) == 5
+    assert logger_value(problem) == pytest.approx(value)
 
 
 def test_cartpoles_controller_earns_the_same_in_gymnasium():
