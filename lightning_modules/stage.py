@@ -67,6 +67,7 @@ class Stage(RemembersArguments, LightningModule):
     stable_name = "Stage"  # in its hashes and seeds: the class's first name. Not inherited
     added_later = 0  # to estimators whose earlier checkpoints lack this stage: higher for each addition
     version = 1  # raise it whenever the stage's results change, so that no older fit is reused
+    fit_version = 1  # the same for a stage that few problems train, but estimators' rows still merge
     _unloaded: dict[str, Any] | None = None  # a checkpoint whose networks cannot be built without a problem
 
     def __init_subclass__(cls, **options: Any) -> None:

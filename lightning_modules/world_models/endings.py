@@ -13,9 +13,10 @@ from datamodules.spec import Spec
 from lightning_modules.nn.features import StepFeatures
 from lightning_modules.nn.networks import StackedMlp
 from lightning_modules.stage import Stage
-from lightning_modules.world_models.ending_limits import ending_limits
+from lightning_modules.world_models.ending_limits import MIN_ENDINGS, ending_limits
 
 ENDINGS_IN_A_BATCH = 64
+RIDGE, LASSO = 0.25, 0.8  # chosen on small made-up systems, with random endings and with sure ones
 
 
 def follows_rule(spec: Spec) -> bool:
@@ -29,9 +30,14 @@ def ends_on_arrival(spec: Spec) -> bool:
 
 
 class Endings(Stage):
-    """Cross-entropy, with endings drawn apart and weighted back, so that rare ones are in every batch."""
+    """Cross-entropy, with endings drawn apart and weighted back, so that rare ones are in every batch.
+
+    A network can memorise a few hundred random endings, and then sees no risk anywhere else. So its weights
+    are penalised by the root of the loss that is left, as in the square-root lasso: sure endings stay sharp.
+    """
 
     depends_on_policies = False
+    fit_version = 2
     _found: tuple[Problem, tuple[Tensor, Tensor] | None] | None = None  # a problem, and its limits
 
     def __init__(self, steps: int | None = None, batch_size: int = 512, learning_rate: float = 1e-2) -> None:
@@ -50,9 +56,11 @@ class Endings(Stage):
         data, share = self.problem.data, self.spec.ending_share
         picks = torch.randint(len(data.endings), (ENDINGS_IN_A_BATCH,), device=data.endings.device)
         both = data[torch.cat([batch.steps, data.endings[picks]])]
-        logits = self._logits(both.observations, both.actions, both.next_observations)
-        drawn, ending = logits.split([len(batch.steps), ENDINGS_IN_A_BATCH])
-        return (softplus(drawn) * ~batch.terminated).mean() / share + softplus(-ending).mean()
+        inputs = self.features(both.observations, both.actions, both.next_observations)
+        drawn, ending = self._logits(inputs).split([len(batch.steps), ENDINGS_IN_A_BATCH])
+        per_ending = (softplus(drawn) * ~batch.terminated).mean() / share + softplus(-ending).mean()
+        unexplained = per_ending.detach() / (1 - math.log(share))  # of a constant chance's loss
+        return per_ending + unexplained.sqrt() * self._penalty(inputs[: len(batch.steps)])
 
     def chances(self, observations: Tensor, actions: Tensor, next_observations: Tensor) -> Tensor:
         """Return the chance that each step ends its episode."""
@@ -63,7 +71,7 @@ class Endings(Stage):
             return ((values < limits[0].to(values)) | (values > limits[1].to(values))).any(dim=1).float()
         learned = torch.full((len(observations),), self.spec.ending_share, device=observations.device)
         if self.default_steps():
-            learned = self._logits(observations, actions, next_observations).sigmoid()
+            learned = self._logits(self.features(observations, actions, next_observations)).sigmoid()
         if self.spec.has_ending_rule and not self.spec.predicted.is_finite:
             return learned.maximum(self.problem.ends(next_observations))
         return learned
@@ -94,6 +102,14 @@ class Endings(Stage):
             self._found = problem, limits
         return self._found[1]
 
-    def _logits(self, observations: Tensor, actions: Tensor, next_observations: Tensor) -> Tensor:
-        inputs, share = self.features(observations, actions, next_observations), self.spec.ending_share
+    def _penalty(self, inputs: Tensor) -> Tensor:
+        """Return a ridge on all weights, plus a group lasso that drops the inputs that do not matter."""
+        endings = max(len(self.problem.data.endings), MIN_ENDINGS)  # or a tiny log would teach it nothing
+        weights = [layer.get_parameter("weight")[0] for layer in (*self.mlp.hidden, self.mlp.last)]
+        ridge = sum(each.square().sum() for each in weights)
+        lasso = weights[0].norm(dim=1) @ inputs.std(dim=0, correction=0)  # one-hot inputs are not scaled
+        return RIDGE * ridge / endings + LASSO * lasso / math.sqrt(endings)
+
+    def _logits(self, inputs: Tensor) -> Tensor:
+        share = self.spec.ending_share
         return self.mlp(inputs)[0, :, 0] + math.log(share / (1 - share))

@@ -27,15 +27,18 @@ def identity(stage: Stage, every_stage: bool = False) -> str:
     """
     released = None if every_stage or _user_code(stage) else FIRST_RELEASE["stages"].get(stage.stable_name)
 
+    def trains(part: Stage) -> bool:
+        return every_stage and hasattr(part, "spec") and part.wanted_steps() > 0
+
     def counts(name: str, part: Stage) -> bool:
-        trains = every_stage and hasattr(part, "spec") and part.wanted_steps() > 0
-        was_counted = (released is None or name in released) and (trains or not part.added_later)
+        was_counted = (released is None or name in released) and (trains(part) or not part.added_later)
         return was_counted or any(map(_raised_versions, part.all_stages()))
 
     stages = ((name, part) for name, part in stage.stages.items() if isinstance(part, Stage))
     parts = [identity(part, every_stage) for name, part in stages if counts(name, part)]
     settings = sorted(_counted(type(stage), plain(stage.settings)).items())
-    return digest([stage.stable_name, _user_code(stage), repr(settings), parts, *_raised_versions(stage)])
+    versions = _raised_versions(stage) + (_raised_versions(stage, "fit_version") if trains(stage) else [])
+    return digest([stage.stable_name, _user_code(stage), repr(settings), parts, *versions])
 
 
 def policy_free_key(stage: Stage) -> str | None:
@@ -67,9 +70,9 @@ def _counted(kind: type[Stage], settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in left_out}
 
 
-def _raised_versions(stage: Stage) -> list[int]:
+def _raised_versions(stage: Stage, name: str = "version") -> list[int]:
     """Return its class's and its bases' versions other than 1: a subclass's own must not hide a base's."""
-    versions = (vars(kind).get("version", 1) for kind in type(stage).__mro__ if is_built_in(kind))
+    versions = (vars(kind).get(name, 1) for kind in type(stage).__mro__ if is_built_in(kind))
     return [version for version in versions if version != 1]
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from datamodules.problem import Problem
 from lightning_modules import FQE, WDR, Auto, Estimator, Model
 from lightning_modules.auto.adapted_ensemble import AdaptedEnsemble
 from lightning_modules.stage import Stage
@@ -15,6 +16,7 @@ from ope_bench.fitting.keys import identity
 from ope_bench.fitting.methods import make
 from ope_bench.runner.hashes import problem_hashes
 from ope_bench.tasks.task import Dataset, Task, load_task
+from tests.known_problems import GAMMA, always, chain, drift, pushing
 
 RELEASED = json.loads((Path(__file__).parent / "samples" / "hashes_v1.json").read_text())
 MINE = """from lightning_modules import FQE
@@ -62,6 +64,16 @@ def test_a_new_stage_counts_for_checkpoints_and_for_results_once_its_version_ris
     assert identity(after, every_stage=True) != identity(before, every_stage=True)
     monkeypatch.setattr(Endings, "version", 2)
     assert identity(after) != identity(before)
+
+
+@pytest.mark.parametrize(("log", "trains"), [(chain(), True), (drift(20), False)])
+def test_a_raised_fit_version_changes_only_the_hash_of_fits_that_train_the_stage(log, trains, monkeypatch):
+    model = Model(exact_tables=False)
+    model.attach(Problem(log, {"a": always(0) if trains else pushing(0.0)}, GAMMA))
+    of_rows, of_fits = identity(model), identity(model, every_stage=True)
+    monkeypatch.setattr(Endings, "fit_version", Endings.fit_version + 1)
+    assert identity(model) == of_rows
+    assert (identity(model, every_stage=True) != of_fits) == trains
 
 
 def test_a_raised_version_changes_the_hash_of_all_that_rely_on_it(monkeypatch):
