@@ -23,6 +23,10 @@ _WARNINGS = {
     "rollouts_leave_range": (
         "In the model, {share:.0%} of this policy's steps leave the range of the log's observations."
     ),
+    "jumps_ignored": (
+        "The model cannot predict the sudden changes in {columns:d} of the observation's columns. It may "
+        "give every policy the log's own rate of them."
+    ),
     "endings_learned_too": (
         "The log lacks the observations that end its episodes, so endings were learned too."
     ),

@@ -45,7 +45,7 @@ class AdaptedEnsemble(Ensemble):
     def member(self, stack: DynamicsNetwork, index: int) -> DynamicsNetwork:
         with seeded(self.problem.seed):
             network = super().member(stack, index)
-        network.level = stack.level
+        network.level, network.denoises = stack.level, stack.denoises
         return network
 
     @property

@@ -155,7 +155,8 @@ class Ensemble(Dynamics):
     def _alone(self, index: int, shared: Simulation, networks: Sequence[DynamicsNetwork]) -> list[Simulation]:
         """Return one member's model for each policy."""
         model, rewards = self.member(shared.model, index), shared.reward_model
-        alone = Simulation(model, rewards and self.member(rewards, index), shared.sides, self.problem)
+        rewards, unseen = rewards and self.member(rewards, index), self.is_held_out(index)
+        alone = Simulation(model, rewards, shared.sides, self.problem, is_held_out=unseen)
         return [
             alone if each is shared.model else alone.with_network(self.member(each, index))
             for each in networks

@@ -194,8 +194,11 @@ class Model(ModelBased):
                 shared for _ in self.spec.policies
             ]
         values, warnings = super().values()
+        model = next(self.world_models())
         if LatentState.of(self).is_used:  # noise in a learned state can drown what the actions do
-            shared = shared + action_warnings(next(self.world_models()), self.problem)
+            shared = shared + action_warnings(model, self.problem)
+        elif model.noise.ignored_jumps:
+            shared = [*shared, Finding("jumps_ignored", columns=model.noise.ignored_jumps)]
         return values, [
             shared + own + more for own, more in zip(warnings, LatentState.of(self).warnings(), strict=True)
         ]

@@ -44,6 +44,10 @@ class DenoisingNetwork(DynamicsNetwork):
         predicted = self.decode(self.encoder(inputs), actions)
         return predicted._replace(change=predicted.change + self.shortcut(inputs))
 
+    @property
+    def errors_are_noise(self) -> bool:
+        return not self.denoises
+
     def disagreement(self, batch: Batch) -> Tensor:
         """Return the members' spread over their error: near 0 if that error is the system's own noise."""
         changes, shown = self(batch.observations, batch.actions).change, self.shows_arrival(batch)

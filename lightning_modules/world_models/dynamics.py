@@ -3,7 +3,7 @@
 import copy
 import math
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +24,7 @@ from lightning_modules.world_models.dynamics_network import (
 )
 
 Optimiser = Literal["soap", "adam"]
+Stack = TypeVar("Stack", bound=nn.Module)
 
 CHECKS = 20  # of the held-out loss, over a fit
 HELD_OUT_ROWS = 2048  # for each member, at each check
@@ -154,17 +155,17 @@ class Dynamics(Stage):
         return torch.cat(self.member(self.model, index).misfits(batch))
 
 
-class BestWeights(nn.Module):
+class BestWeights(nn.Module, Generic[Stack]):
     """Keeps each member's weights from the last check at which its held-out loss was about its lowest."""
 
-    def __init__(self, network: DynamicsNetwork, members: int) -> None:
+    def __init__(self, network: Stack, members: int) -> None:
         super().__init__()
         self.network = copy.deepcopy(network).requires_grad_(False)
         self.lowest = nn.Buffer(torch.full((members,), math.inf))
         self.check = nn.Buffer(torch.zeros(members))  # at which each member's weights were kept
         self.checks = nn.Buffer(torch.zeros(()))
 
-    def offer(self, network: DynamicsNetwork, losses: Tensor) -> None:
+    def offer(self, network: Stack, losses: Tensor) -> None:
         is_kept = (losses <= self.lowest + TOLERANCE) | self.lowest.isinf()
         self.lowest.copy_(losses.fmin(self.lowest))
         self.check.copy_(self.checks.add_(1).where(is_kept, self.check))

@@ -161,6 +161,11 @@ class DynamicsNetwork(nn.Module):
         return -logits.log_softmax(dim=2).masked_fill(~fits, -math.inf).logsumexp(dim=2)
 
     @property
+    def errors_are_noise(self) -> bool:
+        """Whether its errors can pass for the system's own noise. In many columns they are often misfit."""
+        return not self.spec.predicted.is_wide
+
+    @property
     def reward_weight(self) -> float:
         return 1.0 if self.likelihood == "squared" else 1 / math.sqrt(max(len(self.continuous), 1))
 

@@ -5,8 +5,12 @@ import math
 import torch
 from torch import Tensor
 
+from datamodules.batches.blocks import folds_of
+from datamodules.batches.seeding import seeded
 from datamodules.problem import Problem
-from lightning_modules.world_models.dynamics_network import DynamicsNetwork
+from lightning_modules.nn.features import joined
+from lightning_modules.world_models.dynamics_network import DynamicsNetwork, Prediction
+from lightning_modules.world_models.jumps import Changes, Jumps
 
 MAX_NOISE_ROWS = 32_768
 MAX_IMPUTING_ROWS, IMPUTING_RIDGE = 4096, 10.0
@@ -18,27 +22,54 @@ MAX_REGIMES = 512
 class Noise:
     """Resamples the model's standardised errors on the log, from steps of similar predicted variance.
 
-    That keeps the noise's shape, its rare jumps and the correlations between columns.
+    That keeps the noise's shape and the correlations between columns. Columns that jump have their own model.
+    `is_held_out` marks the log's steps that the network was not trained on.
     """
 
-    def __init__(self, model: DynamicsNetwork, problem: Problem) -> None:
+    def __init__(self, model: DynamicsNetwork, problem: Problem, is_held_out: Tensor | None = None) -> None:
         usable = problem.data.usable
         batch = problem.data[usable[:: math.ceil(len(usable) / MAX_NOISE_ROWS)]]
         predicted, shown = model.consensus(batch.observations, batch.actions), model.shows_arrival(batch)
-        errors, log_variance = (model.changes(batch) - predicted.change[0])[shown], predicted.log_variance[0]
+        logged, known = model.changes(batch), model.known_cells(batch)
+        is_known = torch.ones_like(logged) if known is None else known[:, model.continuous]
+        parts = logged, predicted.change[0], predicted.log_variance[0], is_known > 0
+        changes = Changes(*(each[shown] for each in parts))
+        errors, self.features = changes.logged - changes.predicted, model.features
+        self.jumps, self.ignored_jumps = None, 0  # the latter counts columns
         self.is_silent = model.likelihood == "squared" or errors.numel() == 0
-        if not self.is_silent:
-            self.levels = log_variance[shown].mean(dim=1)
-            self.errors = errors * (-log_variance[shown] / 2).exp()
-            self.largest = errors.abs().amax(dim=0)
-            self.regimes = Regimes(log_variance[shown]) if problem.spec.predicted.is_wide else None
-            if (known := model.known_cells(batch)) is not None:
-                self.errors = imputed(self.errors, known[shown][:, model.continuous] > 0)
-
-    def draw(self, log_variance: Tensor) -> Tensor | float:
         if self.is_silent:
-            return 0.0
-        # The first candidate that is alike, so that two models or policies mostly get the same noise.
+            return
+        self.levels = changes.log_variance.mean(dim=1)
+        self.errors = errors * (-changes.log_variance / 2).exp()
+        self.largest, self.range = errors.abs().amax(dim=0), changes.logged.aminmax(dim=0)
+        self.regimes = Regimes(changes.log_variance) if problem.spec.predicted.is_wide else None
+        if known is not None:
+            self.errors = imputed(self.errors, changes.is_known)
+        if model.likelihood != "student":
+            return
+        if model.errors_are_noise:
+            if is_held_out is None:
+                is_held_out = folds_of(problem.log, 10, problem.seed).to(shown.device) == 0
+            inputs = self._inputs(batch.observations, batch.actions)[shown]
+            with seeded(problem.seed, "jumps"):
+                self.jumps = Jumps.find(inputs, changes, is_held_out[batch.steps][shown])
+        self.ignored_jumps = len(changes.jumping_columns()) - (len(self.jumps.columns) if self.jumps else 0)
+
+    def added_to(self, predicted: Prediction, observations: Tensor, actions: Tensor) -> Tensor:
+        """Draw the standardised changes of the continuous columns, around one network's prediction."""
+        change, log_variance = predicted.change[0], predicted.log_variance[0]
+        if self.is_silent:
+            return change
+        rows = self._rows_like(log_variance)
+        errors = self.errors.index_select(0, rows) * (log_variance / 2).exp()
+        change = change + errors.clamp(-self.largest, self.largest)
+        if self.jumps is None:
+            return change
+        columns, drawn = self.jumps.columns, self.jumps.draw(self._inputs(observations, actions), rows)
+        return change.index_copy(1, columns, drawn.clamp(*(side[columns] for side in self.range)))
+
+    def _rows_like(self, log_variance: Tensor) -> Tensor:
+        """Take the first candidate that is alike, so that two models or policies mostly share their noise."""
         rows = torch.randint(
             len(self.levels), (len(log_variance), NOISE_CANDIDATES), device=log_variance.device
         )
@@ -46,8 +77,10 @@ class Noise:
             rows = self.regimes.moved(rows, log_variance)
         gaps = (self.levels.take(rows) - log_variance.mean(dim=1, keepdim=True)).abs()
         chosen = gaps.clamp(min=MAX_LOG_VARIANCE_GAP).argmin(dim=1, keepdim=True)
-        errors = self.errors.index_select(0, rows.gather(1, chosen)[:, 0])
-        return (errors * (log_variance / 2).exp()).clamp(-self.largest, self.largest)
+        return rows.gather(1, chosen)[:, 0]
+
+    def _inputs(self, observations: Tensor, actions: Tensor) -> Tensor:
+        return joined(self.features.of_observations(observations), self.features.of_actions(actions))
 
 
 class Regimes:

@@ -43,12 +43,13 @@ class Simulation(WorldModel):
         sides: SideModels,
         problem: Problem,
         linear_rewards: bool = True,
+        is_held_out: Tensor | None = None,
     ) -> None:
         self.reward_model = reward_model  # if the rewards do not come from `model`
         self.model, self.sides, self.problem, self.features = model, sides, problem, model.arrival
         logged = self._values(problem.data.observations[:])
         self.is_whole, self.limits = (logged % 1 == 0).all(dim=0), limits_of(logged.float())
-        self.noise = Noise(model, problem)
+        self.noise = Noise(model, problem, is_held_out)
         self.linear_rewards = LinearRewards(model, problem) if linear_rewards else None
         self.reward_limits = limits_of(problem.data.rewards[:, None])
         # A history holds the observation's changes, which magnify any departure from the constraints.
@@ -64,7 +65,8 @@ class Simulation(WorldModel):
         """Draw the next observations, within the limits. The rewards are the expected ones."""
         predicted = self.model.consensus(observations, actions)
         flat = finite(
-            self._draw_next(observations, predicted), lambda: FloatingPointError("The model diverged.")
+            self._draw_next(observations, actions, predicted),
+            lambda: FloatingPointError("The model diverged."),
         )
         rewards, earned = self._rewards(observations, actions, predicted), None
         limited = flat.clamp(*self.limits)
@@ -113,10 +115,10 @@ class Simulation(WorldModel):
         values = solve_chain(rewards, moves, self.problem.gamma, self.problem.horizon)[-1]
         return values[self.features.category(starts)]
 
-    def _draw_next(self, observations: Tensor, predicted: Prediction) -> Tensor:
+    def _draw_next(self, observations: Tensor, actions: Tensor, predicted: Prediction) -> Tensor:
         """Draw the next observations, as flat vectors."""
         model = self.model
-        change = model.change_scale.undo(predicted.change[0] + self.noise.draw(predicted.log_variance[0]))
+        change = model.change_scale.undo(self.noise.added_to(predicted, observations, actions))
         flat = self._values(observations).float().index_add(1, model.continuous, change)
         if self.constraints:
             flat = self.constraints.restored(flat)

@@ -33,8 +33,9 @@ def test_a_surprise_in_a_quiet_column_is_not_scaled_up_where_that_column_is_unce
     changes = (spreads * torch.randn(4000, COLUMNS) * torch.where(is_surprise, 10, 1)).view(40, 100, -1)
     observations = torch.cat([torch.zeros(40, 1, COLUMNS), changes.cumsum(dim=1)], dim=1)
     problem = Problem(episodes(observations.numpy(), in_contact.view(40, 100).numpy(), np.ones((40, 100))))
-    model = Known(problem.spec, 1, 8, "state_action", "student")
-    drawn = Noise(model, problem).draw(log_variances(torch.ones(20_000, dtype=torch.bool)))
+    model = Known(problem.spec, 1, 8, "state_action", "gaussian")
+    step = torch.zeros(20_000, COLUMNS), torch.ones(20_000, dtype=torch.long)
+    drawn = Noise(model, problem).added_to(model(*step), *step)
     assert (drawn * model.change_scale.std)[:, FIRST_HALF].std().item() == pytest.approx(1, abs=0.03)
 
 
