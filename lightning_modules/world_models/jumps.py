@@ -17,9 +17,10 @@ from lightning_modules.world_models.dynamics import BestWeights
 from lightning_modules.world_models.dynamics_network import STUDENT_FREEDOM
 
 MIN_UNEXPLAINED = 0.02  # of the variance of a column's changes
-MIN_DISTANCE = 0.35  # of its standardised errors from a Gaussian (Wasserstein). Mere uneven noise has less
+# The distance of its standardised errors from a Gaussian (Wasserstein). Uneven noise can pass the first.
+MAY_JUMP, SURELY_JUMPS = 0.15, 0.35
 MIN_HELD_OUT = 50  # steps
-MIN_GAIN = 0.03  # in log-likelihood for each step: what Student's loses on Gaussian noise
+MIN_GAIN = 0.05  # in log-likelihood for each step. Student's loses 0.03 on Gaussian noise
 STEPS, CHECK_EVERY, BATCH_SIZE, LEARNING_RATE = 800, 40, 512, 1e-2
 
 
@@ -31,10 +32,10 @@ class Changes(NamedTuple):
     log_variance: Tensor
     is_known: Tensor  # not blank
 
-    def jumping_columns(self) -> list[int]:
-        """Return the columns in which the network's errors are large and far from Gaussian."""
+    def jumping_columns(self, distance: float) -> list[int]:
+        """Return the columns in which the network's errors are large and this far from Gaussian."""
         pairs = enumerate(zip((self.logged - self.predicted).T, self.is_known.T, strict=True))
-        return [column for column, (errors, is_known) in pairs if _has_jumps(errors[is_known])]
+        return [column for column, (errors, is_known) in pairs if _has_jumps(errors[is_known], distance)]
 
     def of(self, columns: list[int]) -> "Changes":
         return Changes(*(each[:, columns] for each in self))
@@ -49,8 +50,8 @@ class Jumps(NamedTuple):
 
     @classmethod
     def find(cls, inputs: Tensor, changes: Changes, is_held_out: Tensor) -> Self | None:
-        """Fit a mixture to each column that jumps, and keep those that beat the network on held-out steps."""
-        tried = changes.jumping_columns()
+        """Fit a mixture to each column that may jump. Keep those that beat the network on held-out steps."""
+        tried = changes.jumping_columns(MAY_JUMP)
         if not tried or is_held_out.sum() < MIN_HELD_OUT:
             return None
         changes = changes.of(tried)
@@ -70,12 +71,12 @@ class Jumps(NamedTuple):
         return self.mixtures.draw(inputs, self.quantiles.index_select(0, rows))
 
 
-def _has_jumps(errors: Tensor) -> bool:
+def _has_jumps(errors: Tensor, distance: float) -> bool:
     if not errors.square().mean() > MIN_UNEXPLAINED:
         return False
     gaussian = torch.special.ndtri((torch.arange(len(errors)).to(errors) + 0.5) / len(errors))
     ordered = (errors.sort().values - errors.mean()) / errors.std(correction=0)
-    return bool((ordered - gaussian).abs().mean() > MIN_DISTANCE)
+    return bool((ordered - gaussian).abs().mean() > distance)
 
 
 def _fitted(inputs: Tensor, changes: Changes, is_held_out: Tensor) -> Mixtures:

@@ -10,7 +10,7 @@ from datamodules.batches.seeding import seeded
 from datamodules.problem import Problem
 from lightning_modules.nn.features import joined
 from lightning_modules.world_models.dynamics_network import DynamicsNetwork, Prediction
-from lightning_modules.world_models.jumps import Changes, Jumps
+from lightning_modules.world_models.jumps import SURELY_JUMPS, Changes, Jumps
 
 MAX_NOISE_ROWS = 32_768
 MAX_IMPUTING_ROWS, IMPUTING_RIDGE = 4096, 10.0
@@ -53,7 +53,8 @@ class Noise:
             inputs = self._inputs(batch.observations, batch.actions)[shown]
             with seeded(problem.seed, "jumps"):
                 self.jumps = Jumps.find(inputs, changes, is_held_out[batch.steps][shown])
-        self.ignored_jumps = len(changes.jumping_columns()) - (len(self.jumps.columns) if self.jumps else 0)
+        modelled = self.jumps.columns.tolist() if self.jumps else []
+        self.ignored_jumps = len({*changes.jumping_columns(SURELY_JUMPS)} - {*modelled})
 
     def added_to(self, predicted: Prediction, observations: Tensor, actions: Tensor) -> Tensor:
         """Draw the standardised changes of the continuous columns, around one network's prediction."""

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from lightning_modules.nn.mixtures import Mixtures
-from lightning_modules.world_models.jumps import Changes, Jumps
+from lightning_modules.world_models.jumps import MAY_JUMP, Changes, Jumps
 from tests.known_problems import always, episodes, found, rows
 
 GAMMA, COUNT, LENGTH = 0.9, 200, 40
@@ -29,7 +29,7 @@ def estimates(log):
 
 
 def test_an_action_sets_the_chance_of_a_shock():
-    chances = np.array([0.05, 0.15])
+    chances = np.array([0.02, 0.06])
 
     def step(states, actions, rng):
         return states / 2 + rng.normal(0, 0.05, COUNT) + (rng.random(COUNT) < chances[actions])
@@ -90,7 +90,8 @@ def test_blank_cells_do_not_count_as_steps_with_no_jump():
 def test_blank_cells_are_no_jumps():
     torch.manual_seed(0)
     zeros = torch.zeros(ROWS, 1)
-    assert Changes(torch.randn(ROWS, 1), zeros, zeros, torch.rand(ROWS, 1) < 0.1).jumping_columns() == []
+    changes = Changes(torch.randn(ROWS, 1), zeros, zeros, torch.rand(ROWS, 1) < 0.1)
+    assert changes.jumping_columns(MAY_JUMP) == []
 
 
 def test_a_draw_does_not_wait_for_the_host():
