@@ -18,7 +18,7 @@ from lightning_modules.world_models.dynamics_network import STUDENT_FREEDOM
 
 MIN_UNEXPLAINED = 0.02  # of the variance of a column's changes
 # The distance of its standardised errors from a Gaussian (Wasserstein). Uneven noise can pass the first.
-MAY_JUMP, SURELY_JUMPS = 0.15, 0.35
+MAY_JUMP, SURELY_JUMPS = 0.08, 0.35
 MIN_HELD_OUT = 50  # steps
 MIN_GAIN = 0.05  # in log-likelihood for each step. Student's loses 0.03 on Gaussian noise
 STEPS, CHECK_EVERY, BATCH_SIZE, LEARNING_RATE = 800, 40, 512, 1e-2
