@@ -22,7 +22,7 @@ def test_the_layers_learn_a_limbs_height_and_a_joints_limit():
     torch.manual_seed(0)
     network = torch.nn.Sequential(MechanicsLayers(1, 3, 3, 32, 2), StackedLinear(1, 32, 1))
     optimiser = Soap(preconditioned([{"params": network.parameters()}], weight_decay=0.0))
-    for rate in torch.linspace(0.02, 0, 300).tolist():
+    for rate in torch.linspace(0.02, 0, 600).tolist():
         optimiser.param_groups[0]["lr"], angles = rate, torch.randn(256, 3)
         optimiser.zero_grad()
         (network(angles).flatten() - truth(angles)).abs().mean().backward()

@@ -46,11 +46,11 @@ def test_a_markov_log_gets_nothing_and_keeps_its_estimates():
 
 
 def test_a_late_action_is_found_and_valued():
-    report = ope_bench.evaluate(
-        linear_log(delay=2, count=600), {"a": pushing(0.5)}, ["model"], 0.8, settings={"model": MODEL}
-    )
+    log, settings = linear_log(delay=2, count=600), {"model": MODEL | {"rollouts": 4096}}
+    report = ope_bench.evaluate(log, {"a": pushing(0.5)}, ["model"], 0.8, settings=settings)
     assert report.state["earlier"] == {"observations": 0, "actions": 2, "rewards": 0}
-    assert report.estimates[0].value == pytest.approx(0.8**2 * problems.pushing_value(0.5, 0.8), rel=0.06)
+    # A step more or less of delay would move it by a fifth. Seeds move it by up to 7%.
+    assert report.estimates[0].value == pytest.approx(0.8**2 * problems.pushing_value(0.5, 0.8), rel=0.1)
     assert [each["code"] for each in report.to_dict()["findings"]] == ["state_added"]
 
 

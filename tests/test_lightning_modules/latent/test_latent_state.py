@@ -49,6 +49,12 @@ def lamp_log(discrete=False, terminated=False):
     return log.with_policy_observations(np.concatenate(second[:, now]), np.concatenate(second[:, following]))
 
 
+def paying_lamp_log():
+    """With 2 more for each step. Around 0, the replay of so few episodes would correct for their luck."""
+    log = lamp_log()
+    return replace(log, rewards=log.rewards + 2)
+
+
 def dimming(states):
     return 0.5 - states[:, :1] / 2
 
@@ -62,6 +68,7 @@ def blind(states):
 
 
 DIMMING_VALUE = (GAMMA / 2 / (1 - GAMMA)) / (1 + GAMMA / 2)
+PAID_VALUE = DIMMING_VALUE + 2 / (1 - GAMMA)
 LATER = GAMMA / (1 - GAMMA)
 
 
@@ -126,27 +133,26 @@ def test_repb_sde_with_discrete_actions():
 
 
 def test_auto_answers_for_groups_and_risk_on_the_learned_state():
-    log = replace(lamp_log(), groups={"half": np.array(["a", "b"]).repeat(EPISODES // 2)})
+    log = replace(paying_lamp_log(), groups={"half": np.array(["a", "b"]).repeat(EPISODES // 2)})
     settings = {"auto": {"effort": 0.25}}
-    report = ope_bench.evaluate(log, {"a": dimming}, gamma=GAMMA, settings=settings, below=2).to_dict()
+    report = ope_bench.evaluate(log, {"a": dimming}, gamma=GAMMA, settings=settings, below=7).to_dict()
     (row,) = report["estimates"]
-    assert row["low"] < DIMMING_VALUE < row["high"] < row["low"] + 0.5
+    assert row["low"] < PAID_VALUE < row["high"] < row["low"] + 0.5
     assert "one_learned_state" in [finding["code"] for finding in row["findings"]]
     assert row["chance_below"] == pytest.approx(1, abs=0.02)
     by_group = [group["estimates"][0]["value"] for group in report["groups"]]
-    assert by_group == pytest.approx([DIMMING_VALUE] * 2, abs=0.1)
+    assert by_group == pytest.approx([PAID_VALUE] * 2, abs=0.1)
 
 
 def test_auto_replays_the_log_on_the_learned_state_and_corrects_a_model_that_pays_too_little(monkeypatch):
-    log, truth = lamp_log(), DIMMING_VALUE + 2 / (1 - GAMMA)
-    fit(auto := Auto(effort=0.25), Problem(replace(log, rewards=log.rewards + 2), {"a": dimming}, GAMMA))
+    fit(auto := Auto(effort=0.25), Problem(paying_lamp_log(), {"a": dimming}, GAMMA))
     (sound,), rewards = auto.estimate(), Simulation._rewards
-    assert sound.parts[0].value == pytest.approx(truth, abs=0.2) and "replay_misses" not in found(sound)
+    assert sound.parts[0].value == pytest.approx(PAID_VALUE, abs=0.2) and "replay_misses" not in found(sound)
     assert auto.clones_q.replay().modelled.mean() == pytest.approx(2 / (1 - GAMMA), abs=0.3)
 
     monkeypatch.setattr(Simulation, "_rewards", lambda *arguments: rewards(*arguments) / 4)
     (broken,) = auto.estimate()
-    assert 0.75 * truth < broken.parts[0].value < truth and "replay_misses" in found(broken)
+    assert 0.75 * PAID_VALUE < broken.parts[0].value < PAID_VALUE and "replay_misses" in found(broken)
 
 
 def test_an_ending_rule_on_images_is_left_out_and_says_so():
